@@ -1,0 +1,79 @@
+"""What every reader gives: annotations, and a matrix that is read a few rows at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from numpy.typing import NDArray
+
+
+class Matrix(ABC):
+    """Cells by genes, seen as compressed rows whatever the storage."""
+
+    shape: tuple[int, int]
+    #: Whether the values are in this process's memory already, so that reading again is cheap.
+    in_memory: bool = False
+    #: The least number of entries worth one `read`, where storage decodes in large chunks.
+    grain: int = 0
+    #: Host bytes that a `read` holds for each entry it returns, decoding included.
+    read_bytes_per_entry: float = 0
+    #: Host bytes that the reader keeps for good once `offsets` has run, such as a converted copy.
+    held_bytes: int = 0
+
+    @abstractmethod
+    def offsets(self) -> NDArray[np.int64]:
+        """Return where each row starts, and the last one ends: checked, from 0, never decreasing.
+
+        Storage without row offsets counts them at the first call. The result is kept.
+        """
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the gene indices and values of rows `start:stop`, as many as `offsets` says.
+
+        Both are contiguous and in native byte order. They are as stored: unchecked, maybe
+        unsorted, with repeats and zeros. The caller never writes to them, and is done with them
+        before its thread reads again, so they may be views of a reused buffer. Many threads call
+        this at once.
+        """
+
+    def estimate_entries(self) -> int:
+        """Return the number of entries without a pass over the data, erring upward."""
+        return int(self.offsets()[-1])
+
+    def sample_values(self) -> NDArray[Any]:
+        """Return the values of a few rows spread over the matrix, without a pass over the data."""
+        import numpy as np
+
+        rows = np.unique(np.linspace(0, self.shape[0] - 1, 8, dtype=np.int64))
+        return np.concatenate([self.read(row, row + 1)[1].copy() for row in rows.tolist()])
+
+    @abstractmethod
+    def check_unchanged(self) -> None:
+        """Raise `InputError` if a quick look shows that the storage changed since it was opened."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """An opened input. Its annotations are gpukit's own copies."""
+
+    matrix: Matrix
+    obs: pd.DataFrame
+    var: pd.DataFrame
+    #: What to call the input in messages: a file's path, or "the AnnData".
+    label: str
+    #: The first argument of a `gk.open` call that opens it again, as plain Python values with
+    #: absolute paths. None when it has no path.
+    location: Any = None
+    #: The keyword arguments of that call that differ from their defaults.
+    options: dict[str, Any] = field(default_factory=dict)
+    obsm: dict[str, Any] = field(default_factory=dict)
+    varm: dict[str, Any] = field(default_factory=dict)
+    obsp: dict[str, Any] = field(default_factory=dict)
+    varp: dict[str, Any] = field(default_factory=dict)
+    uns: dict[str, Any] = field(default_factory=dict)

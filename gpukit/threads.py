@@ -1,0 +1,43 @@
+"""The worker threads that read, pack and compute on the host."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# Memory bandwidth is used up well before this, and every thread holds buffers.
+_MOST_THREADS = 32
+
+
+@cache
+def thread_count() -> int:
+    """Count the cores that this process may use, within affinity and container limits."""
+    import joblib
+
+    return min(int(joblib.cpu_count()), _MOST_THREADS)
+
+
+@cache
+def pool(purpose: str) -> ThreadPoolExecutor:
+    """Return the threads for one purpose. Purposes are apart so that none queues behind another."""
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix=f"gpukit-{purpose}")
+
+
+def map_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Call `function` on the items side by side. No call outlives this one, even on an error."""
+    items = list(items)
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    futures = [pool("compute").submit(function, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        wait([future for future in futures if not future.cancel()])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.cache_clear)
