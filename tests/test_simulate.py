@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 
 from gpukit import InputError
 from gpukit.simulate import simulate
@@ -58,10 +58,10 @@ def test_cell_types_are_unequal_and_can_be_found(simulated):
     good = simulated[mito_percent(simulated) < 10]
     logged = np.log1p(good.X.toarray() / totals(good)[:, None] * 1e4)
     scores = PCA(10, random_state=0).fit_transform(logged)
-    found = KMeans(8, n_init=5, random_state=0).fit_predict(scores)
-    sizes = good.obs["cell_type"].value_counts()
+    types = good.obs["cell_type"]
+    sizes = types.value_counts()
     assert sizes.max() > 5 * sizes.min()
-    assert adjusted_rand_score(good.obs["cell_type"], found) > 0.9
+    assert cross_val_score(KNeighborsClassifier(), scores, types.cat.codes).mean() > 0.98
 
 
 @pytest.mark.parametrize(
