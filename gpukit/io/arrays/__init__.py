@@ -1,0 +1,1 @@
+"""Arrays in memory and in files, read a part at a time by many threads."""

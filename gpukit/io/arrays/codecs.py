@@ -1,0 +1,70 @@
+"""Decoders that fill a given buffer with one chunk, and release the GIL meanwhile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Bytes: TypeAlias = "NDArray[np.uint8]"
+#: Decodes its first argument into all of its second, or raises.
+Decoder: TypeAlias = Callable[[Bytes, Bytes], None]
+
+_MARK = b"\x9d\x1f\xc4\x6b\xe2\x37\xa8\x51"
+
+
+def decoder(name: str) -> Decoder | None:
+    """Return the decoder for a compressor, or None if it is not one of the usual ones."""
+    if name in {"zlib", "gzip"}:
+        return _inflater(name)
+    if name in {"zstd", "blosc"}:
+        import numcodecs
+
+        return _in_place(getattr(numcodecs, name).decompress)
+    return None
+
+
+def shuffled_zlib(itemsize: int) -> Decoder:
+    """Return the decoder for HDF5's shuffle filter followed by its gzip filter."""
+    from deflate import zlib_decompress
+
+    def decode(coded: Bytes, out: Bytes) -> None:
+        planes = _whole(zlib_decompress(coded.data, len(out)), out).reshape(itemsize, -1)
+        # A plane at a time is several times faster than one transposed copy.
+        for byte in range(itemsize):
+            out[byte::itemsize] = planes[byte]
+
+    return decode
+
+
+def _inflater(name: str) -> Decoder:
+    import deflate
+
+    inflate = deflate.zlib_decompress if name == "zlib" else deflate.gzip_decompress
+
+    def decode(coded: Bytes, out: Bytes) -> None:
+        out[:] = _whole(inflate(coded.data, len(out)), out)
+
+    return decode
+
+
+def _in_place(decompress: Callable[..., Any]) -> Decoder:
+    def decode(coded: Bytes, out: Bytes) -> None:
+        # numcodecs accepts a chunk that is too short, which would leave stale bytes at the end.
+        end = out.data[-len(_MARK) :]
+        end[:] = mark = _MARK[: len(end)]
+        decompress(coded, out)
+        if end == mark:
+            _whole(decompress(coded), out)
+
+    return decode
+
+
+def _whole(decoded: Any, out: Bytes) -> Bytes:
+    if len(decoded) != len(out):
+        raise OSError(f"a chunk holds {len(decoded):,} bytes where {len(out):,} are expected")
+    return np.frombuffer(decoded, np.uint8)

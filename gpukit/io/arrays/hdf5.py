@@ -1,0 +1,137 @@
+"""Finds the bytes of HDF5 datasets, so that threads can read them without h5py's one lock."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukit.io.arrays import codecs
+from gpukit.io.arrays.base import Array, LibraryArray
+from gpukit.io.arrays.chunks import Chunks, Extent, grid_shape
+from gpukit.io.arrays.direct import direct_array, direct_tiles
+from gpukit.io.arrays.files import can_read_directly
+from gpukit.io.arrays.tiles import Tiles, library_tiles
+
+_GZIP, _SHUFFLE = 1, 2
+
+
+def open_hdf5(path: str) -> Any:
+    """Open a file for reading, also where it cannot be locked or is open here without a lock."""
+    import h5py
+
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if "lock" not in str(error):
+            raise
+    return h5py.File(path, "r", locking=False)
+
+
+def files(dataset: Any) -> list[Path]:
+    """Return the files whose change would change the dataset."""
+    path = _path(dataset)
+    if path is None:
+        return []
+    if dataset.file.mode != "r":
+        # Its owner's writes must reach the file before it is read by address.
+        dataset.file.flush()
+    return [Path(path)]
+
+
+def array(dataset: Any) -> Array:
+    """Return the fastest reader of a one-dimensional dataset."""
+    chunks = _chunks(dataset)
+    return direct_array(chunks) if chunks else LibraryArray(_detached(dataset))
+
+
+def tiles(dataset: Any) -> Tiles:
+    """Return the fastest reader of a two-dimensional dataset."""
+    chunks = _chunks(dataset)
+    return direct_tiles(chunks) if chunks else library_tiles(_detached(dataset))
+
+
+class _Reopened:
+    """A dataset opened anew for each slice: an open handle would stop the file being rewritten."""
+
+    def __init__(self, path: str, dataset: Any) -> None:
+        self._path, self._name = path, dataset.name
+        self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
+
+    def __getitem__(self, key: Any) -> Any:
+        with open_hdf5(self._path) as file:
+            return file[self._name][key]
+
+
+def _detached(dataset: Any) -> Any:
+    from h5py.h5z import filter_avail
+
+    if missing := [code for code in _filters(dataset) if not filter_avail(code)]:
+        raise OSError(f"{dataset.name} needs HDF5 filter {missing[0]}: `import hdf5plugin` first")
+    path = _path(dataset)
+    return dataset if path is None else _Reopened(path, dataset)
+
+
+def _path(dataset: Any) -> str | None:
+    """Return the file's path, unless it lives in memory or behind another driver."""
+    if dataset.file.driver not in {"sec2", "windows"}:
+        return None
+    return str(Path(dataset.file.filename).absolute())
+
+
+def _filters(dataset: Any) -> list[int]:
+    properties = dataset.id.get_create_plist()
+    return [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
+
+
+def _chunks(dataset: Any) -> Chunks | None:
+    """Describe the dataset's bytes, or return None if only HDF5 itself can interpret them."""
+    from h5py.h5t import py_create
+
+    path, filters = _path(dataset), _filters(dataset)
+    if (
+        path is None
+        or not can_read_directly()
+        or dataset.size == 0
+        or filters not in ([], [_GZIP], [_SHUFFLE, _GZIP])
+        # HDF5 versions disagree on whether addresses count a user block.
+        or dataset.file.userblock_size
+        or dataset.id.get_type() != py_create(dataset.dtype, logical=True)
+    ):
+        return None
+    table = _chunk_table(dataset) if dataset.chunks else _contiguous_table(dataset)
+    if table is None:
+        return None
+
+    def locate(first: int, stop: int) -> list[Extent]:
+        return [(path, at, size) if size else None for at, size in table[first:stop].tolist()]
+
+    decode = codecs.decoder("zlib") if filters else None
+    if _SHUFFLE in filters:
+        decode = codecs.shuffled_zlib(dataset.dtype.itemsize)
+    chunk_shape = dataset.chunks or dataset.shape
+    return Chunks(dataset.shape, chunk_shape, dataset.dtype, dataset.fillvalue, locate, decode)
+
+
+def _contiguous_table(dataset: Any) -> Any:
+    address = dataset.id.get_offset()
+    return None if address is None else np.array([[address, dataset.nbytes]])
+
+
+def _chunk_table(dataset: Any) -> Any:
+    """List each chunk's address and size, which is 0 for an unwritten one."""
+    if not hasattr(dataset.id, "chunk_iter"):
+        return None
+    grid = grid_shape(dataset.shape, dataset.chunks)
+    table = np.zeros((math.prod(grid), 2), np.int64)
+    # Flat integers, because keeping a tuple for each chunk sets off the garbage collector.
+    found: list[int] = []
+    dataset.id.chunk_iter(lambda chunk: found.extend((*chunk[1:], *chunk[0])))
+    records = np.array(found, np.int64).reshape(-1, 3 + len(grid))
+    skipped_filters, extents, corners = records[:, 0], records[:, 1:3], records[:, 3:]
+    if skipped_filters.any():
+        return None
+    table[np.ravel_multi_index(tuple((corners // dataset.chunks).T), grid)] = extents
+    return table

@@ -1,0 +1,37 @@
+"""Reads h5ad files."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from gpukit.io.arrays.hdf5 import open_hdf5
+from gpukit.io.selection import Selection
+from gpukit.io.source import Source
+from gpukit.io.stored import open_stored
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def recognises(path: Path) -> bool:
+    """Accept a file by its name, or by its first bytes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE or path.suffix.lower() == ".h5ad"
+
+
+def open_h5ad(path: Path, selection: Selection) -> Source:
+    """Read the annotations and where the matrix lies. No handle stays open."""
+    from anndata import read_h5ad
+
+    with ExitStack() as handles:
+
+        def read_legacy() -> Any:
+            adata = read_h5ad(path, backed="r")
+            handles.callback(adata.file.close)
+            return adata
+
+        file = handles.enter_context(open_hdf5(str(path)))
+        return open_stored(file, path, selection, read_legacy)

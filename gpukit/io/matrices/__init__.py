@@ -1,0 +1,1 @@
+"""Each layout of a matrix, seen as compressed rows."""

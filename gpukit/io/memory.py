@@ -1,0 +1,137 @@
+"""Reads an AnnData object, whatever holds its matrix."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
+
+from gpukit.errors import InputError
+from gpukit.io.annotations import own
+from gpukit.io.arrays.base import MemoryArray
+from gpukit.io.arrays.hdf5 import open_hdf5
+from gpukit.io.arrays.tiles import DaskTiles, memory_tiles
+from gpukit.io.elements import element_matrix
+from gpukit.io.faults import reading
+from gpukit.io.matrices.base import check_shape, check_values
+from gpukit.io.matrices.csc import CscMatrix
+from gpukit.io.matrices.csr import CsrMatrix
+from gpukit.io.matrices.tiled import TiledMatrix
+from gpukit.io.selection import RAW, Selection
+from gpukit.io.source import Matrix, Source
+from gpukit.io.watch import watch_arrays, watch_dense, watch_nothing
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def is_anndata(value: object) -> TypeGuard[AnnData]:
+    """Tell without importing anndata, which whoever has such an object has done already."""
+    return "anndata" in sys.modules and isinstance(value, sys.modules["anndata"].AnnData)
+
+
+def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -> Source:
+    """Copy the annotations and refer to the matrix, leaving `adata` as it is."""
+    with reading(label):
+        check_shape(label, (adata.n_obs, 1))
+        place, matrix = _select(adata, selection, label)
+        genes = adata.raw if place == RAW else adata
+        return Source(
+            matrix=matrix,
+            obs=own(adata.obs),
+            var=own(genes.var),
+            label=label,
+            options=selection.options,
+            obsm=own(adata.obsm),
+            varm=own(genes.varm),
+            obsp=own(adata.obsp),
+            varp={} if place == RAW else own(adata.varp),
+            uns=own(adata.uns),
+        )
+
+
+def _select(adata: Any, selection: Selection, label: str) -> tuple[str, Matrix]:
+    # A view makes a new subset whenever its X is asked for, so it is asked at most once.
+    x = None if adata.isbacked or (adata.is_view and selection.options) else adata.X
+    place = selection.resolve(
+        label,
+        layers=[name for name in adata.layers if name is not None],
+        has_x=x is not None or adata.isbacked or (adata.is_view and bool(selection.options)),
+        has_raw=adata.raw is not None,
+    )
+    if place.startswith("layers/"):
+        value = adata.layers[selection.layer]
+    elif adata.isbacked and not adata.is_view:
+        return place, _backed_matrix(adata, place)
+    elif place == RAW:
+        value = adata.raw.X
+    else:
+        value = adata.X if x is None else x
+    matrix = _matrix(value, label)
+    if adata.is_view:
+        matrix.held_bytes += _subset_bytes(value)
+    return place, matrix
+
+
+def _backed_matrix(adata: Any, place: str) -> Matrix:
+    # Through a handle of its own, since anndata would reopen a file that the caller has closed.
+    path = Path(adata.filename).absolute()
+    with reading(str(path)), open_hdf5(str(path)) as file:
+        if place == RAW and place not in file:
+            place = "raw.X"
+        if place not in file:
+            raise InputError(f"There is no {place} in {path}.")
+        return element_matrix(file[place], str(path))
+
+
+def _matrix(value: Any, label: str) -> Matrix:
+    from scipy import sparse
+
+    if sparse.issparse(value):
+        return _sparse_matrix(value, label)
+    if isinstance(value, np.ndarray):
+        return _dense_matrix(value, label)
+    library = type(value).__module__.partition(".")[0]
+    if hasattr(value, "dask"):
+        return TiledMatrix(label, DaskTiles(value), watch_nothing)
+    if library in {"h5py", "zarr"}:
+        return element_matrix(value, label)
+    if library == "anndata" and hasattr(value, "group"):
+        return element_matrix(value.group, label)
+    raise InputError(
+        f"The matrix of {label} is a {library} {type(value).__name__}, which gpukit cannot read. "
+        "Convert it to a NumPy or SciPy array."
+    )
+
+
+def _sparse_matrix(value: Any, label: str) -> Matrix:
+    if value.format not in {"csr", "csc"}:
+        raise InputError(f"The matrix of {label} is in {value.format} format: use `.tocsr()`.")
+    check_values(label, value.data.dtype)
+    arrays = [np.asarray(array) for array in (value.indptr, value.indices, value.data)]
+    indptr, indices, data = map(MemoryArray, arrays)
+    kind = CsrMatrix if value.format == "csr" else CscMatrix
+    return kind(label, value.shape, indptr, indices, data, watch_arrays(label, arrays))
+
+
+def _dense_matrix(value: Any, label: str) -> Matrix:
+    check_shape(label, value.shape)
+    check_values(label, value.dtype)
+    if np.ma.is_masked(value):
+        raise InputError(f"The matrix of {label} has masked values: use `.filled(0)`.")
+    array = np.asarray(value)
+    return TiledMatrix(label, memory_tiles(array), watch_dense(label, array))
+
+
+def _subset_bytes(value: Any) -> int:
+    """Count what a view copied out of its parent, which only gpukit keeps alive."""
+    if hasattr(value, "indptr"):
+        return int(value.data.nbytes + value.indices.nbytes + value.indptr.nbytes)
+    if not isinstance(value, np.ndarray):
+        return 0
+    owner = value
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return value.nbytes if owner.nbytes == value.nbytes else 0

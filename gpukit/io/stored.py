@@ -1,0 +1,86 @@
+"""Reads an AnnData from its on-disk layout, in HDF5 or zarr alike."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpukit.errors import InputError, warn
+from gpukit.io.annotations import own
+from gpukit.io.elements import element_matrix
+from gpukit.io.memory import open_anndata
+from gpukit.io.selection import RAW, Selection
+from gpukit.io.source import Source
+
+
+def open_stored(
+    root: Any, path: Path, selection: Selection, read_legacy: Callable[[], Any]
+) -> Source:
+    """Open the group `root`. Layouts from before anndata 0.7 are left to `read_legacy`."""
+    from anndata import OldFormatWarning
+
+    if missing := [name for name in ("obs", "var") if name not in root]:
+        raise InputError(f"{path} does not hold an AnnData: it has no {' or '.join(missing)}.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", OldFormatWarning)
+        if not hasattr(root["obs"], "dtype"):
+            return _open_current(root, str(path), selection)
+        warnings.filterwarnings("ignore", module="anndata")
+        return replace(open_anndata(read_legacy(), selection, str(path)), location=str(path))
+
+
+def _open_current(root: Any, label: str, selection: Selection) -> Source:
+    place = selection.resolve(
+        label,
+        layers=list(root["layers"]) if "layers" in root else [],
+        has_x=_holds(root, "X"),
+        has_raw=_holds(root, "raw") and _holds(root, RAW),
+    )
+    matrix = element_matrix(root[place], label)
+    genes = root["raw"] if place == RAW else root
+    obs, var = _read(root["obs"]), _read(genes["var"])
+    if matrix.shape != (len(obs), len(var)):
+        raise InputError(
+            f"{place} in {label} is {matrix.shape[0]:,} x {matrix.shape[1]:,}, but its "
+            f"annotations describe {len(obs):,} cells and {len(var):,} genes."
+        )
+    return Source(
+        matrix=matrix,
+        obs=obs,
+        var=var,
+        label=label,
+        location=label,
+        options=selection.options,
+        obsm=_read_mapping(root, "obsm", label),
+        varm=_read_mapping(genes, "varm", label),
+        obsp=_read_mapping(root, "obsp", label),
+        varp=_read_mapping(genes, "varp", label),
+        uns=_read_mapping(root, "uns", label),
+    )
+
+
+def _holds(group: Any, name: str) -> bool:
+    return name in group and group[name].attrs.get("encoding-type") != "null"
+
+
+def _read(element: Any) -> Any:
+    from anndata.io import read_elem
+
+    return own(read_elem(element), shared=False)
+
+
+def _read_mapping(parent: Any, name: str, label: str) -> dict[str, Any]:
+    if not _holds(parent, name):
+        return {}
+    group, mapping = parent[name], {}
+    for key in group:
+        try:
+            mapping[key] = _read(group[key])
+        except MemoryError:
+            raise
+        except Exception as error:  # An extra in a foreign encoding need not block the counts.
+            warn(f"{name}[{key!r}] in {label} cannot be read, and is left out: {error}")
+    return mapping

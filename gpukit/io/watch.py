@@ -1,0 +1,81 @@
+"""Quick looks that show whether an input has changed since it was opened."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+#: Raises `InputError` after a change.
+Watch = Callable[[], None]
+
+_SAMPLES = 256
+_SAMPLED_ROWS = 16
+
+
+def spread(length: int, count: int) -> NDArray[np.int64]:
+    """Return at most `count` evenly spaced positions below `length`, with both ends."""
+    return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)
+
+
+def watch_nothing() -> None:
+    """Stand for storage that cannot change, or cannot be looked at quickly."""
+
+
+def watch_files(label: str, paths: Iterable[Path]) -> Watch:
+    """Watch the size, time and identity of files, and the absence of those that are missing."""
+    watched = list(paths)
+    return _watch(
+        lambda: [_stamp(path) for path in watched],
+        f"{label} was changed, replaced or removed after it was opened. Open it again.",
+    )
+
+
+def watch_arrays(label: str, arrays: Iterable[NDArray[Any]]) -> Watch:
+    """Watch a strided sample of one-dimensional arrays."""
+    samples = [(array, spread(len(array), _SAMPLES)) for array in arrays]
+    return _watch(lambda: [array[at].tobytes() for array, at in samples], _changed_in_place(label))
+
+
+def watch_dense(label: str, array: NDArray[Any]) -> Watch:
+    """Watch a diagonal, and some non-zeros too, since most transforms leave a zero as it is."""
+    sampled = spread(array.shape[0], _SAMPLED_ROWS)
+    found_rows, found_columns = np.nonzero(array[sampled])
+    kept = spread(len(found_rows), _SAMPLES)
+    steps = np.arange(_SAMPLES)
+    rows = np.concatenate([sampled[found_rows[kept]], steps * array.shape[0] // _SAMPLES])
+    columns = np.concatenate([found_columns[kept], steps * array.shape[1] // _SAMPLES])
+    return _watch(lambda: array[rows, columns].tobytes(), _changed_in_place(label))
+
+
+def _watch(look: Callable[[], object], message: str) -> Watch:
+    first = look()
+
+    def check() -> None:
+        if look() != first:
+            raise InputError(message)
+
+    return check
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _changed_in_place(label: str) -> str:
+    return (
+        f"The matrix of {label} was changed in place after it was opened, as scanpy's "
+        "normalize_total, log1p and scale do. gpukit reads it without making a copy: "
+        "open `adata.copy()`, or give scanpy the copy."
+    )
