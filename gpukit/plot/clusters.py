@@ -1,0 +1,74 @@
+"""The sizes of clusters."""
+
+import holoviews as hv
+import numpy as np
+import pandas as pd
+
+from gpukit.errors import InputError
+from gpukit.plot.bins import cross_count
+from gpukit.plot.groups import Groups, read_groups
+from gpukit.plot.style import fit_labels, plain, styled
+
+_MOST_BARS = 10_000
+_MOST_STACKED = 256
+_LONGEST_LEGEND = 12
+_CELLS = hv.Dimension("cells", label="Cells")
+
+
+def sizes(obs: pd.DataFrame, key: str, by: str | None) -> hv.Bars:
+    if key == "leiden" and key not in obs:
+        raise InputError("There are no clusters yet. Run leiden(), or name an obs column as key.")
+    clusters = read_groups(obs, key, most=_MOST_BARS)
+    if by is None:
+        bars = _simple(clusters)
+    else:
+        most = min(_MOST_STACKED, _MOST_BARS // len(clusters))
+        bars = _stacked(clusters, read_groups(obs, by, most=most))
+    return styled(
+        bars,
+        line_color=None,
+        xlabel=plain(f"Cluster ({key})"),
+        **fit_labels(clusters.labels, room=120, height=320),
+    )
+
+
+def _simple(clusters: Groups) -> hv.Bars:
+    cells = np.bincount(clusters.codes)
+    bars = hv.Bars((clusters.labels, cells, cells / cells.sum()), "cluster", [_CELLS, "share"])
+    return bars.opts(
+        backend="bokeh",
+        color="cluster",
+        cmap=dict(zip(clusters.labels, clusters.colours, strict=True)),
+        show_legend=False,
+        hover_tooltips=[
+            ("Cluster", "@cluster"),
+            ("Cells", "@cells{0,0}"),
+            ("Of all cells", "@share{0.0%}"),
+        ],
+    )
+
+
+def _stacked(clusters: Groups, groups: Groups) -> hv.Bars:
+    cells = cross_count(clusters.codes, len(clusters), groups.codes, len(groups))
+    table = {
+        "cluster": np.repeat(clusters.labels, len(groups)),
+        "group": np.tile(groups.labels, len(clusters)),
+        "cells": cells.ravel(),
+        "share": (cells / cells.sum(axis=1, keepdims=True)).ravel(),
+    }
+    cluster = hv.Dimension("cluster", values=clusters.labels)
+    group = hv.Dimension("group", values=groups.labels)
+    return hv.Bars(table, [cluster, group], [_CELLS, "share"]).opts(
+        backend="bokeh",
+        stacked=True,
+        cmap=dict(zip(groups.labels, groups.colours, strict=True)),
+        show_legend=len(groups) <= _LONGEST_LEGEND,
+        legend_position="right",
+        legend_opts={"title": groups.name, "border_line_color": None, "location": "center_left"},
+        hover_tooltips=[
+            ("Cluster", "@cluster"),
+            ("Group", "@group"),
+            ("Cells", "@cells{0,0}"),
+            ("Of the cluster", "@share{0.0%}"),
+        ],
+    )
