@@ -27,12 +27,14 @@ def pool(purpose: str) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), thread_name_prefix=f"gpukit-{purpose}")
 
 
-def map_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def map_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], purpose: str = "compute"
+) -> list[_Result]:
     """Call `function` on the items side by side. No call outlives this one, even on an error."""
     items = list(items)
     if len(items) <= 1:
         return [function(item) for item in items]
-    futures = [pool("compute").submit(function, item) for item in items]
+    futures = [pool(purpose).submit(function, item) for item in items]
     try:
         return [future.result() for future in futures]
     finally:

@@ -1,0 +1,1 @@
+"""Where the arithmetic happens: one protocol, on the CPU or on a GPU."""

@@ -1,0 +1,1 @@
+"""The CPU backend: Numba kernels on threads, and libraries."""

@@ -1,0 +1,135 @@
+"""The backend protocol on the host: each block's rows are shared among threads."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.backends.cpu import graph, kernels
+from gpukit.backends.cpu.packing import checksum_words
+from gpukit.backends.protocol import Usage
+from gpukit.errors import MemoryBudgetError
+from gpukit.threads import map_threads, thread_count
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array, Columns, Reading
+    from gpukit.blocks import Block
+
+# Less work than this is done sooner than a thread wakes.
+_LEAST_THREAD_ENTRIES = 200_000
+_NOTHING = np.empty(0)
+
+
+class CpuBackend:
+    """See `Backend` for what each method does."""
+
+    name = "cpu"
+    xp: Any = np
+    nearest = staticmethod(graph.nearest)
+    fuzzy_graph = staticmethod(graph.fuzzy_graph)
+
+    @contextmanager
+    def session(self, device_budget: int) -> Iterator[Usage]:
+        try:
+            yield Usage()
+        except MemoryBudgetError:
+            raise
+        except MemoryError as error:
+            raise MemoryBudgetError(
+                f"The host ran out of memory ({error}). Set a lower gk.settings.host_budget."
+            ) from error
+
+    def asarray(self, array: NDArray[Any]) -> Array:
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        if out is None:
+            return np.asarray(array)
+        out[...] = array
+        return out
+
+    def keep_pace(self) -> None:
+        """Nothing is ever queued here."""
+
+    def checksum(self, block: Block, out: Array) -> None:
+        words = block.buffer.view(np.uint32)
+        parts = _parts(len(words), len(words))
+        sums = map_threads(lambda part: checksum_words(words[part], part.start), parts)
+        out += np.array(sums, np.uint64).sum()
+
+    def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
+        sums = np.empty((len(out), block.span.rows))
+        _each_part(block, None, lambda *args, part: kernels.cell_sums(*args, flags, sums))
+        out[:, block.span.start : block.span.stop] = sums
+
+    def top_sums(self, block: Block, flags: Array, top: int, out: Array) -> None:
+        sums = out[block.span.start : block.span.stop]
+        _each_part(block, None, lambda *args, part: kernels.top_sums(*args, flags, top, sums))
+
+    def gene_totals(self, block: Block, rows: Array, out: Array) -> None:
+        _add_by_gene(block, rows, kernels.gene_totals, out)
+
+    def gene_moments(self, block: Block, rows: Array, reading: Reading, out: Array) -> None:
+        _add_by_gene(block, rows, kernels.gene_moments, out, _local(reading, block))
+
+    def densify(
+        self, block: Block, rows: Array, reading: Reading, columns: Columns, out: Array
+    ) -> None:
+        tables = _local(reading, block), (columns.of_gene, columns.affine, columns.background)
+        _each_part(block, rows, lambda *args, part: kernels.densify(*args, *tables, out[part]))
+
+    def add_gram(self, tile: Array, out: Array) -> None:
+        from scipy.linalg.blas import ssyrk
+
+        out += ssyrk(1.0, tile.T).T
+
+    def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        from scipy.linalg import eigh
+
+        wanted = len(matrix) - count, len(matrix) - 1
+        values, vectors = eigh(matrix.T, lower=False, subset_by_index=wanted, overwrite_a=True)
+        return values[::-1], vectors[:, ::-1]
+
+
+def _parts(size: int, entries: int) -> list[slice]:
+    count = max(1, min(thread_count(), size, entries // _LEAST_THREAD_ENTRIES))
+    return [slice(*ends) for ends in pairwise(size * i // count for i in range(count + 1))]
+
+
+def _each_part(block: Block, rows: Array | None, work: Callable[..., Any]) -> list[Any]:
+    """Call `work(offsets, entries, rows, part=)` on a share of the rows in each thread."""
+    span, (offsets, entries) = block.span, block.host_views()
+    local = np.arange(span.rows, dtype=np.int32) if rows is None else rows - np.int32(span.start)
+    parts = _parts(len(local), span.entries * len(local) // span.rows)
+    return map_threads(lambda part: work(offsets, entries, local[part], part=part), parts)
+
+
+def _add_by_gene(
+    block: Block, rows: Array, kernel: Callable[..., None], out: Array, *extra: Any
+) -> None:
+    def work(*args: Any, part: slice) -> NDArray[np.float64]:
+        sums = np.zeros(out.shape[::-1])
+        kernel(*args, *extra, sums)
+        return sums
+
+    for sums in _each_part(block, rows, work):
+        out += sums.T
+
+
+def _local(reading: Reading, block: Block) -> tuple[Any, ...]:
+    """Flatten a reading for Numba, with the arrays over rows cut to the block."""
+    rows = slice(block.span.start, block.span.stop)
+    return (
+        _NOTHING if reading.factors is None else reading.factors[rows],
+        float(reading.log_gain),
+        float(reading.exp_gain),
+        _NOTHING if reading.ceilings is None else reading.ceilings,
+        _NOTHING if reading.thresholds is None else reading.thresholds[rows],
+    )

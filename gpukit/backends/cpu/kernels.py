@@ -1,0 +1,136 @@
+"""Host kernels over the entries of a block. `rows` count from the block's first."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukit.backends.cpu.jit import kernel
+
+# Most counts are tiny, so their logarithms are worked out once a cell.
+_TABULATED = 8
+
+
+@kernel
+def cell_sums(offsets: Any, entries: Any, rows: Any, flags: Any, out: Any) -> None:
+    """Write each row's genes detected, its total, and its totals in three gene sets."""
+    for row in rows:
+        detected, total, first, second, third = 0, 0.0, 0.0, 0.0, 0.0
+        for entry in entries[offsets[row] : offsets[row + 1]]:
+            flag = flags[entry.gene]
+            value = np.float64(entry.value) if flag & 1 else 0.0
+            detected += value != 0
+            total += value
+            if flag > 1:
+                first += value if flag & 2 else 0.0
+                second += value if flag & 4 else 0.0
+                third += value if flag & 8 else 0.0
+        out[0, row], out[1, row] = detected, total
+        out[2, row], out[3, row], out[4, row] = first, second, third
+
+
+@kernel
+def top_sums(offsets: Any, entries: Any, rows: Any, flags: Any, top: Any, out: Any) -> None:
+    """Write each row's sum over its `top` largest kept genes."""
+    for row in rows:
+        values, size = np.empty(offsets[row + 1] - offsets[row]), 0
+        for entry in entries[offsets[row] : offsets[row + 1]]:
+            values[size] = entry.value
+            size += flags[entry.gene] & 1
+        if size <= top:
+            out[row] = values[:size].sum()
+        else:
+            out[row] = np.partition(values[:size], size - top)[size - top :].sum()
+
+
+@kernel
+def gene_totals(offsets: Any, entries: Any, rows: Any, out: Any) -> None:
+    """Add to each gene's row of `out`: cells detected, coarse total, fine total."""
+    for row in rows:
+        for entry in entries[offsets[row] : offsets[row + 1]]:
+            value = np.float64(entry.value)
+            out[entry.gene, 0] += value != 0
+            if entries.itemsize == 4:
+                out[entry.gene, 1] += value
+            else:
+                coarse = np.rint(value * 256) / 256
+                out[entry.gene, 1] += coarse
+                out[entry.gene, 2] += value - coarse
+
+
+@kernel
+def _transform(value: Any, factor: Any, log_gain: Any, exp_gain: Any) -> Any:
+    value = value * factor
+    if log_gain:
+        value = np.log1p(value) * log_gain
+    if exp_gain:
+        value = np.expm1(value * exp_gain)
+    return value
+
+
+@kernel
+def _tabulate(table: Any, factor: Any, log_gain: Any, exp_gain: Any) -> None:
+    for count in range(_TABULATED):
+        table[count] = _transform(np.float64(count), factor, log_gain, exp_gain)
+
+
+@kernel
+def gene_moments(offsets: Any, entries: Any, rows: Any, reading: Any, out: Any) -> None:
+    """Add each gene's sum and sum of squares to its row of `out`."""
+    factors, log_gain, exp_gain, ceilings, thresholds = reading
+    table = np.empty(_TABULATED)
+    for row in rows:
+        factor = factors[row] if len(factors) else 1.0
+        _tabulate(table, factor, log_gain, exp_gain)
+        for entry in entries[offsets[row] : offsets[row + 1]]:
+            if entries.itemsize == 4 and entry.value < _TABULATED:
+                value = table[np.uint64(entry.value)]
+            else:
+                value = _transform(np.float64(entry.value), factor, log_gain, exp_gain)
+            if len(ceilings):
+                value = min(value, ceilings[entry.gene])
+            if len(thresholds):
+                value = np.float64(value > thresholds[row])
+            out[entry.gene, 0] += value
+            out[entry.gene, 1] += value * value
+
+
+@kernel
+def densify(offsets: Any, entries: Any, rows: Any, reading: Any, columns: Any, out: Any) -> None:
+    """Write rows into a dense tile."""
+    factors, log_gain, exp_gain, _, _ = reading
+    of_gene, affine, background = columns
+    table = np.empty(_TABULATED)
+    chosen = np.empty(len(background) + 1, np.int64)
+    for i, row in enumerate(rows):
+        factor = factors[row] if len(factors) else 1.0
+        _tabulate(table, factor, log_gain, exp_gain)
+        line = out[i]
+        for column in range(len(background)):
+            line[column] = background[column]
+        # Whether a gene is wanted cannot be predicted, so gather first, without a branch.
+        size = 0
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            chosen[np.uint64(size)] = at
+            size += (of_gene[entries[at].gene] >= 0) & (entries[at].value != 0)
+        for at in chosen[:size]:
+            entry = entries[at]
+            if entries.itemsize == 4 and entry.value < _TABULATED:
+                value = table[np.uint64(entry.value)]
+            else:
+                value = _transform(np.float64(entry.value), factor, log_gain, exp_gain)
+            column = of_gene[entry.gene]
+            value = (value - affine[column, 0]) * affine[column, 1]
+            line[column] = min(max(value, affine[column, 2]), affine[column, 3])
+
+
+@kernel
+def extract(
+    offsets: Any, entries: Any, rows: Any, of_gene: Any, starts: Any, columns: Any, values: Any
+) -> None:
+    """Copy the wanted entries of each row to `columns` and `values`, from its place in `starts`."""
+    for i, row in enumerate(rows):
+        at = starts[i]
+        for entry in entries[offsets[row] : offsets[row + 1]]:
+            if entry.value != 0 and of_gene[entry.gene] >= 0:
+                columns[at], values[at] = of_gene[entry.gene], entry.value
+                at += 1

@@ -1,0 +1,1 @@
+"""The CUDA backend: CuPy launchers for the kernels in `kernels/`."""

@@ -1,0 +1,91 @@
+"""The backend protocol on one GPU."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import cupy as cp
+
+from gpukit.backends.cuda import graph, transfer
+from gpukit.backends.cuda.counts import CountKernels
+from gpukit.backends.cuda.launch import Card, kernel, launch
+from gpukit.backends.cuda.memory import CudaMemory
+from gpukit.backends.cuda.search import ExactSearch
+from gpukit.backends.protocol import Usage
+from gpukit.errors import DeviceError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array
+
+_LEAST_CAPABILITY = (7, 5)
+_CUDA_ERRORS = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
+
+
+class CudaBackend(CountKernels):
+    """See `Backend` for what each method does."""
+
+    name = "cuda"
+    xp: Any = cp
+    asarray = staticmethod(transfer.upload)
+    to_host = staticmethod(transfer.download)
+    fuzzy_graph = staticmethod(graph.fuzzy_graph)
+
+    def __init__(self, device: int) -> None:
+        self.device, self.card = device, Card.read(device)
+        if self.card.capability < _LEAST_CAPABILITY:
+            major, minor = self.card.capability
+            raise DeviceError(f"{self.card.name} has compute capability {major}.{minor}, under 7.5")
+        #: Use only what compute capability 7.5 has. Tests set this.
+        self.portable = False
+        with cp.cuda.Device(device):
+            self._stream = cp.cuda.Stream(non_blocking=True)
+            self._pace = cp.cuda.Event(disable_timing=True)
+            self.memory = CudaMemory(device, self._stream)
+
+    def try_out(self) -> None:
+        """Compile and run a kernel, and call cuBLAS, so that a broken install shows at once."""
+        with self.session(2**26):
+            words, out = cp.ones(3, cp.uint32), cp.zeros(1, cp.uint64)
+            launch(kernel("checksum.cu", "checksum"), (1,), 32, words, 3, out)
+            ones = cp.ones((2, 3), cp.float32)
+            if (int(out[0]), float((ones @ ones.T)[0, 0])) != (6, 3):
+                raise DeviceError(f"{self.card.name} gave a wrong sum in its self-test")
+
+    @contextmanager
+    def session(self, device_budget: int) -> Iterator[Usage]:
+        usage = Usage()
+        try:
+            with cp.cuda.Device(self.device), self._stream:
+                self.memory.begin(device_budget)
+                with cp.cuda.using_allocator(self.memory.allocate):
+                    yield usage
+                self._stream.synchronize()
+        except _CUDA_ERRORS as error:
+            raise DeviceError(str(error)) from error
+        usage.peak_device_bytes = self.memory.peak_bytes
+
+    def keep_pace(self) -> None:
+        self._pace.synchronize()
+        self._pace.record()
+
+    def add_gram(self, tile: Array, out: Array) -> None:
+        out += tile.T @ tile
+
+    def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        values, vectors = cp.linalg.eigh(matrix, UPLO="L")
+        return self.to_host(values[::-1][:count]), self.to_host(vectors[:, ::-1][:, :count])
+
+    def nearest(self, points: Array, count: int) -> tuple[Array, Array]:
+        return ExactSearch(self, points, count).run()
+
+
+@cache
+def cuda_backend(device: int) -> CudaBackend:
+    """Return the one backend of this GPU."""
+    return CudaBackend(device)

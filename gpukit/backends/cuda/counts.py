@@ -1,0 +1,104 @@
+"""Launchers of the kernels that read blocks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cupy as cp
+import numpy as np
+
+from gpukit.backends.cuda import shapes
+from gpukit.backends.cuda.launch import kernel, launch, launch_flat
+from gpukit.backends.cuda.shapes import ceil_div
+from gpukit.backends.protocol import Reading
+from gpukit.blocks import Layout
+
+if TYPE_CHECKING:
+    from gpukit.backends.cuda.launch import Card
+    from gpukit.backends.protocol import Array, Columns
+    from gpukit.blocks import Block
+
+# The structs of entries.cuh.
+_BLOCK = np.dtype([("offsets", "u8"), ("entries", "u8"), ("first_row", "i4"), ("n_rows", "i4")])
+_READING = np.dtype(
+    [(name, "u8") for name in ("factors", "ceilings", "thresholds")]
+    + [(name, "f8") for name in ("log_gain", "exp_gain")]
+)
+# With the kernel's own arrays, this stays under the 48 kB that every GPU grants.
+_GENE_SUM_BYTES = 45 * 1024
+_LEAST_ROWS_A_SHARE = 32
+_MOST_ROWS_A_SHARE = 2**24 - 1
+
+
+def _block(block: Block) -> Any:
+    span, address = block.span, block.buffer.data.ptr
+    return np.array((address, address + span.header_bytes, span.start, span.rows), _BLOCK)
+
+
+def _reading(reading: Reading) -> Any:
+    arrays = reading.factors, reading.ceilings, reading.thresholds
+    addresses = (0 if array is None else array.data.ptr for array in arrays)
+    return np.array((*addresses, reading.log_gain, reading.exp_gain), _READING)
+
+
+def _kernel(file: str, name: str, block: Block, **constants: int) -> Any:
+    return kernel(file, name, VALUE_BYTES=block.layout.dtype["value"].itemsize, **constants)
+
+
+class CountKernels:
+    """The part of the backend protocol that reads blocks."""
+
+    card: Card
+
+    def checksum(self, block: Block, out: Array) -> None:
+        words = block.buffer.nbytes // 4
+        grid = min(ceil_div(words, 4096), 8 * self.card.multiprocessors)
+        launch(kernel("checksum.cu", "checksum"), (grid,), 256, block.buffer, words, out)
+
+    def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
+        function = _kernel("by_cell.cu", "cell_sums", block)
+        launch_flat(function, 32 * block.span.rows, _block(block), flags, out, np.int64(out.shape[1]))
+
+    def top_sums(self, block: Block, flags: Array, top: int, out: Array) -> None:
+        function = _kernel("by_cell.cu", "top_sums", block)
+        launch_flat(function, 32 * block.span.rows, _block(block), flags, top, out)
+
+    def gene_totals(self, block: Block, rows: Array, out: Array) -> None:
+        bytes_a_gene = 8 if block.layout is Layout.PACKED else 24
+        self._sum_by_gene("gene_totals", bytes_a_gene, block, rows, Reading(), out)
+
+    def gene_moments(self, block: Block, rows: Array, reading: Reading, out: Array) -> None:
+        self._sum_by_gene("gene_moments", 16, block, rows, reading, out)
+
+    def densify(
+        self, block: Block, rows: Array, reading: Reading, columns: Columns, out: Array
+    ) -> None:
+        launch_flat(
+            _kernel("by_cell.cu", "densify", block),
+            32 * len(rows),
+            *(_block(block), rows, len(rows), _reading(reading)),
+            *(columns.of_gene, columns.affine, columns.background, out.shape[1], out),
+        )
+
+    def _sum_by_gene(
+        self, name: str, bytes_a_gene: int, block: Block, rows: Array, reading: Reading, out: Array
+    ) -> None:
+        n_vars, threads = out.shape[1], shapes.GENE_THREADS
+        ranges = ceil_div(n_vars, _GENE_SUM_BYTES // bytes_a_gene)
+        genes_a_range = ceil_div(n_vars, ranges)
+        shares = min(
+            1024 // threads * self.card.multiprocessors // ranges,
+            len(rows) // _LEAST_ROWS_A_SHARE,
+            shapes.PARTIAL_SUM_BYTES // out.nbytes,
+        )
+        shares = max(shares, ceil_div(len(rows), _MOST_ROWS_A_SHARE))
+        partial = cp.empty((shares, out.size))
+        launch(
+            _kernel("by_gene.cu", name, block, THREADS=threads),
+            (ranges, shares),
+            threads,
+            *(_block(block), rows, len(rows), _reading(reading), n_vars, genes_a_range, partial),
+            shared=genes_a_range * bytes_a_gene,
+        )
+        add_shares = _kernel("by_gene.cu", "add_shares", block, THREADS=threads)
+        launch_flat(add_shares, out.size, partial, shares, np.int64(out.size), out)

@@ -1,0 +1,55 @@
+"""Compiling and launching kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from gpukit.backends.cuda.shapes import ceil_div
+from gpukit.backends.cuda.sources import kernel_source
+
+
+@dataclass(frozen=True)
+class Card:
+    """What launches need to know about a GPU."""
+
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+
+    @classmethod
+    def read(cls, device: int) -> Card:
+        """Ask the driver."""
+        about = cp.cuda.runtime.getDeviceProperties(device)
+        capability = about["major"], about["minor"]
+        return cls(about["name"].decode(), capability, about["multiProcessorCount"])
+
+
+@cache
+def _module(file: str, **constants: int) -> Any:
+    return cp.RawModule(code=kernel_source(file, **constants), options=("--std=c++17",))
+
+
+@cache
+def kernel(file: str, name: str, **constants: int) -> Any:
+    """Return a kernel, compiled at first use; CuPy keeps the result on disk."""
+    return _module(file, **constants).get_function(name)
+
+
+def launch(function: Any, grid: tuple[int, ...], threads: int, *args: Any, shared: int = 0) -> None:
+    """Launch on the current stream. A Python int is passed as int32, and None as null."""
+    passed = [
+        np.int32(arg) if isinstance(arg, int) else np.uint64(0) if arg is None else arg
+        for arg in args
+    ]
+    function(grid, (threads,), tuple(passed), shared_mem=shared)
+
+
+def launch_flat(function: Any, threads_in_all: int, *args: Any) -> None:
+    """Launch at least this many threads, in blocks of 256."""
+    if threads_in_all:
+        launch(function, (ceil_div(threads_in_all, 256),), 256, *args)

@@ -1,0 +1,73 @@
+"""The sizes that launches are cut to. The plan reads them too, so nothing here needs a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+#: Threads of a block that sums by gene.
+GENE_THREADS = 256
+#: Queries of a search's thread block.
+QUERIES_A_BLOCK = 256
+#: Up to here direct differences are as fast as tensor cores, whose proofs would mostly fail.
+MOST_DIRECT_DIMS = 8
+#: The most that the shortlists of one launch take.
+SHORTLIST_BYTES = 2**27
+#: The most that the partial sums of one launch take, unless one share alone is more.
+PARTIAL_SUM_BYTES = 2**26
+
+
+def ceil_div(size: int, step: int) -> int:
+    """Return how many steps cover the size."""
+    return -(-size // step)
+
+
+@dataclass(frozen=True)
+class SearchShape:
+    """A search for the `count` nearest others of `size` points."""
+
+    size: int
+    dims: int
+    count: int
+
+    @property
+    def padded_size(self) -> int:
+        """The points, in whole thread blocks."""
+        return ceil_div(self.size, QUERIES_A_BLOCK) * QUERIES_A_BLOCK
+
+    @property
+    def octets(self) -> int:
+        """The dimensions in eights; past 128, padded to a multiple of 64."""
+        return ceil_div(self.dims, 8) if self.dims <= 128 else ceil_div(self.dims, 64) * 8
+
+    @property
+    def groups(self) -> int:
+        """The dimensions in 32s."""
+        return ceil_div(self.octets, 4)
+
+    @property
+    def kept(self) -> int:
+        """Candidates a query. The spare ones carry the proof; wide points need more."""
+        spare = max(12, self.count // 4) if self.dims <= 128 else max(32, self.count // 2)
+        return ceil_div(self.count + 1 + spare, 32) * 32
+
+    @property
+    def list_length(self) -> int:
+        """The slots of a query's shortlist, as in shortlist.cuh."""
+        return 2 * self.kept + 64
+
+    @property
+    def most_blocks(self) -> int:
+        """The thread blocks whose shortlists are held at once."""
+        return max(1, SHORTLIST_BYTES // (8 * self.list_length * QUERIES_A_BLOCK))
+
+    def tensor_constants(self, *, portable: bool) -> dict[str, int]:
+        """Return what search_tensor.cu is compiled with."""
+        return {
+            "OCTETS": self.octets,
+            "KEPT": self.kept,
+            "PORTABLE": portable,
+            "WARPS": 8,
+            "QUERIES_A_WARP": 32,
+            "RESIDENT_EIGHTS": 4,
+            "BLOCKS_AT_ONCE": 2,
+        }

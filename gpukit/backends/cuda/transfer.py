@@ -1,0 +1,114 @@
+"""Copies between host and device, through one small pinned buffer and one stream a thread.
+
+Pinning is twenty times slower than copying, and copies from unpinned memory seven times slower
+than from pinned, so the buffers are reused and many threads fill them.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import cupy as cp
+import numpy as np
+from cupy.cuda import runtime
+
+from gpukit.blocks import PIECE_BYTES
+from gpukit.threads import map_threads
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Below this, the driver's own staging is as fast.
+_LEAST_THREADED_BYTES = 2**22
+_THREADED_PART_BYTES = 2**21
+
+
+class _Lane(threading.local):
+    """A thread's pinned buffer and streams."""
+
+    def __init__(self) -> None:
+        self.pinned = np.empty(0, np.uint8)
+        self.streams: dict[int, Any] = {}
+
+    def staging(self, device: int, nbytes: int) -> NDArray[np.uint8]:
+        if nbytes > len(self.pinned):
+            runtime.setDevice(device)
+            size = max(nbytes, min(PIECE_BYTES, 2 * nbytes))
+            memory = cp.cuda.PinnedMemory(size, runtime.hostAllocPortable)
+            self.pinned = np.frombuffer(cp.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+        return self.pinned[:nbytes]
+
+    def copy(self, device: int, after: Any, target: int, source: int, nbytes: int) -> None:
+        runtime.setDevice(device)
+        if device not in self.streams:
+            self.streams[device] = cp.cuda.Stream(non_blocking=True)
+        stream = self.streams[device]
+        runtime.streamWaitEvent(stream.ptr, after.ptr)
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream.ptr)
+        runtime.streamSynchronize(stream.ptr)
+
+
+_lane = _Lane()
+
+
+def _now() -> Any:
+    """Return an event that follows all work queued on the current stream."""
+    event = cp.cuda.Event(disable_timing=True)
+    event.record()
+    return event
+
+
+class Writer:
+    """Fills a new device buffer from worker threads."""
+
+    def __init__(self, buffer: Any) -> None:
+        self.buffer, self._device, self._address = buffer, buffer.device.id, buffer.data.ptr
+        # The allocator hands out memory that queued kernels may still be reading.
+        self._free = _now()
+
+    def staging(self, nbytes: int) -> NDArray[np.uint8]:
+        return _lane.staging(self._device, nbytes)
+
+    def write(self, offset: int, data: NDArray[Any]) -> None:
+        if not data.nbytes:
+            return
+        pinned = self.staging(data.nbytes)
+        address = pinned.ctypes.data
+        if data.ctypes.data != address:
+            pinned[:] = data
+        _lane.copy(self._device, self._free, self._address + offset, address, data.nbytes)
+
+
+def _parts(nbytes: int) -> list[slice]:
+    return [slice(at, at + _THREADED_PART_BYTES) for at in range(0, nbytes, _THREADED_PART_BYTES)]
+
+
+def upload(array: NDArray[Any]) -> Any:
+    """Return a C-ordered device copy of a host array."""
+    array = np.ascontiguousarray(array)
+    if array.nbytes < _LEAST_THREADED_BYTES:
+        result = cp.empty(array.shape, array.dtype)
+        result.set(array)
+        return result
+    writer, data = Writer(cp.empty(array.shape, array.dtype)), array.reshape(-1).view(np.uint8)
+    map_threads(lambda part: writer.write(part.start, data[part]), _parts(array.nbytes), "transfer")
+    return writer.buffer
+
+
+def download(array: Any, out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Return a host copy of a device array, in the C-ordered `out` if that is given."""
+    array = cp.ascontiguousarray(array)
+    out = np.empty(array.shape, array.dtype) if out is None else out
+    if array.nbytes < _LEAST_THREADED_BYTES:
+        array.get(out=out)
+        return out
+    data, ready, device = out.reshape(-1).view(np.uint8), _now(), array.device.id
+
+    def fetch(part: slice) -> None:
+        pinned = _lane.staging(device, len(data[part]))
+        _lane.copy(device, ready, pinned.ctypes.data, array.data.ptr + part.start, len(pinned))
+        data[part] = pinned
+
+    map_threads(fetch, _parts(array.nbytes), "transfer")
+    return out

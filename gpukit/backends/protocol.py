@@ -1,0 +1,146 @@
+"""What a backend does. Arrays typed `Array` are the backend's own: NumPy's or CuPy's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from numpy.typing import NDArray
+
+    from gpukit.blocks import Block
+
+Array: TypeAlias = Any
+
+#: How many gene sets `cell_sums` totals at once, beside the kept genes.
+SETS_AT_ONCE = 3
+
+
+class DeviceFullError(MemoryError):
+    """The GPU refused an allocation. The step can be tried again with less on it."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a kernel turns a stored value into the one it works on, in the order of the fields."""
+
+    #: A multiplier for every row of the matrix.
+    factors: Array | None = None
+    #: If not zero, x becomes log(1 + x) times this.
+    log_gain: float = 0.0
+    #: If not zero, x becomes exp(x times this) - 1.
+    exp_gain: float = 0.0
+    #: An upper limit for every gene.
+    ceilings: Array | None = None
+    #: A limit for every row: x becomes 1 above it, and 0 otherwise.
+    thresholds: Array | None = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How genes become the columns of a dense tile."""
+
+    #: int32: each gene's column, or -1.
+    of_gene: Array
+    #: float64, a row a column: shift, gain, low, high. x becomes clip((x - shift) * gain).
+    affine: Array
+    #: float32: what a zero becomes in each column.
+    background: Array
+
+
+@dataclass
+class Usage:
+    """The most device memory that gpukit held during a session."""
+
+    peak_device_bytes: int = 0
+
+
+class Backend(Protocol):
+    """Kernels over one block. `rows` are int32 rows of the whole matrix, all inside the block."""
+
+    name: str
+    #: The array module.
+    xp: Any
+
+    def session(self, device_budget: int) -> AbstractContextManager[Usage]:
+        """Set up the device and its allocator for a step, and translate its errors."""
+
+    def asarray(self, array: NDArray[Any]) -> Array:
+        """Bring a host array to the backend."""
+
+    def to_host(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Bring an array to the host, into the contiguous `out` if that is given."""
+
+    def keep_pace(self) -> None:
+        """Wait for all but the latest queued work, so that progress and interrupts are timely."""
+
+    def checksum(self, block: Block, out: Array) -> None:
+        """Add the block's checksum to the single uint64 in `out`."""
+
+    def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
+        """Fill the block's columns of `out`: genes detected, total, and a total for each set.
+
+        Bit 0 of a gene's flags says that it is kept; the next bits, which sets it is in.
+        """
+
+    def top_sums(self, block: Block, flags: Array, top: int, out: Array) -> None:
+        """Fill the block's part of `out` with each cell's sum over its `top` largest kept genes."""
+
+    def gene_totals(self, block: Block, rows: Array, out: Array) -> None:
+        """Add to the rows of `out`: cells detected, and each total in a coarse and a fine part.
+
+        Coarse parts are multiples of 1/256, so their sum is exact in any order.
+        """
+
+    def gene_moments(self, block: Block, rows: Array, reading: Reading, out: Array) -> None:
+        """Add each gene's sum and sum of squares to the two rows of `out`."""
+
+    def densify(
+        self, block: Block, rows: Array, reading: Reading, columns: Columns, out: Array
+    ) -> None:
+        """Write these rows into the float32 tile `out`."""
+
+    def add_gram(self, tile: Array, out: Array) -> None:
+        """Add `tile.T @ tile` to the float64 `out`; only the lower triangle need be right."""
+
+    def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the largest eigenvalues, descending, and their vectors, from a lower triangle."""
+
+    def nearest(self, points: Array, count: int) -> tuple[Array, Array]:
+        """Return each float32 point's nearest others, nearest first: int32 ids, float32 distances.
+
+        No coordinate is above 1 in size.
+        """
+
+    def fuzzy_graph(self, ids: Array, distances: Array) -> tuple[Array, Array, Array]:
+        """Return UMAP's symmetric connectivities as CSR: weights, sorted indices, row offsets."""
+
+
+class DeviceWriter(Protocol):
+    """Fills a new device buffer from host threads."""
+
+    buffer: Array
+
+    def staging(self, nbytes: int) -> NDArray[Any]:
+        """Return this thread's pinned bytes, to be filled and then given to `write`."""
+
+    def write(self, offset: int, data: NDArray[Any]) -> None:
+        """Copy bytes to their place in the buffer, and wait until they are there."""
+
+
+class DeviceMemory(Protocol):
+    """The memory of a backend that is not the host's."""
+
+    #: Changes when buffers from before can no longer stay.
+    epoch: object
+
+    def writer(self, nbytes: int) -> DeviceWriter:
+        """Allocate a block's buffer."""
+
+    def capacity(self) -> int:
+        """Return the bytes that are free, or gpukit's already."""
+
+    def trim(self) -> None:
+        """Give what is not in use back to the driver."""

@@ -1,0 +1,79 @@
+"""Which backend the settings ask for, and whether it can be had."""
+
+from __future__ import annotations
+
+import logging
+from functools import cache
+from typing import TYPE_CHECKING
+
+from gpukit.config import settings
+from gpukit.device import hardware
+from gpukit.errors import DeviceError, warn
+
+if TYPE_CHECKING:
+    from gpukit.backends.protocol import Backend, DeviceMemory
+
+_log = logging.getLogger("gpukit")
+
+
+def backend_name() -> str:
+    """Resolve `settings.backend` to "cuda" or "cpu"."""
+    if settings.backend == "cpu":
+        return "cpu"
+    if settings.backend == "auto":
+        return _automatic_choice(settings.device)
+    if obstacle := cuda_obstacle(settings.device):
+        raise DeviceError(
+            f"backend='cuda' cannot be used: {obstacle} "
+            "With gk.settings.backend = 'cpu', everything runs without a GPU."
+        )
+    return "cuda"
+
+
+def describe_backend() -> str:
+    """Say where the next step will run, and why if that is the CPU for want of a GPU."""
+    if settings.backend == "cpu":
+        return "cpu"
+    if obstacle := cuda_obstacle(settings.device):
+        outcome = "cpu" if settings.backend == "auto" else "cuda, which cannot be used"
+        return f"{outcome} ({obstacle.rstrip('.')})"
+    from gpukit.backends.cuda.backend import cuda_backend
+
+    return f"cuda ({cuda_backend(settings.device).card.name})"
+
+
+def current_backend() -> tuple[Backend, DeviceMemory | None]:
+    """Return the backend for the next step, with its device memory if it has any."""
+    if backend_name() == "cuda":
+        from gpukit.backends.cuda.backend import cuda_backend
+
+        backend = cuda_backend(settings.device)
+        return backend, backend.memory
+    from gpukit.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(), None
+
+
+@cache
+def cuda_obstacle(device: int) -> str | None:
+    """Return why this GPU cannot be used, with the remedy; None if it can."""
+    if not hardware.find_gpus():
+        return "no NVIDIA GPU was found."
+    try:
+        from gpukit.backends.cuda.backend import cuda_backend
+
+        cuda_backend(device).try_out()
+    except ImportError as error:
+        return f"{error}. Install gpukit's '{hardware.cuda_extra()}' extra."
+    except Exception as error:  # A broken CUDA install fails in every way there is.
+        return f"{type(error).__name__}: {str(error).strip().rstrip('.')}. Run `gpukit doctor`."
+    return None
+
+
+@cache
+def _automatic_choice(device: int) -> str:
+    obstacle = cuda_obstacle(device)
+    if obstacle and hardware.find_gpus():
+        warn(f"There is a GPU, but gpukit runs on the CPU: {obstacle}")
+    _log.info("backend='auto' chose %s", describe_backend())
+    return "cpu" if obstacle else "cuda"

@@ -1,0 +1,1 @@
+"""Passes over blocks, and where the blocks stay between passes."""

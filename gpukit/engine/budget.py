@@ -1,0 +1,140 @@
+"""How a budget is shared between a step and the counts. The plan and the engine both ask here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpukit.blocks import MOST_BLOCK_ENTRIES, PIECE_BYTES
+from gpukit.errors import MemoryBudgetError
+from gpukit.threads import thread_count
+from gpukit.units import format_bytes
+
+#: Blocks that are being read while one is worked on.
+LOOKAHEAD = 2
+#: What is taken of free memory when no budget is set. The rest is for libraries and other work.
+DEVICE_SHARE, HOST_SHARE = 0.9, 0.8
+
+# Those ahead, the current one, and the one before, which its loop still names.
+_BLOCKS_IN_FLIGHT = LOOKAHEAD + 2
+# A block of unusually deep cells is split, so that the largest is known from the mean.
+_DEEPEST_BLOCK = 1.25
+_LEAST_SPLIT_ENTRIES = 2**16
+_LARGEST_BLOCK_BYTES = {"cuda": 2**28, "cpu": 2**26}
+_BLOCKS_A_BUDGET = 32
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What gpukit may hold, in bytes."""
+
+    device: int
+    host: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a step holds at its peak beside the counts, in bytes."""
+
+    device: int = 0
+    host: int = 0
+    #: The part of `host` that stays afterwards, as results.
+    kept: int = 0
+    reads_counts: bool = True
+
+
+@dataclass(frozen=True)
+class CountsSize:
+    """The size of a matrix, and what reading it costs."""
+
+    n_obs: int
+    n_vars: int
+    entries: int
+    entry_bytes: float
+    in_memory: bool = False
+    #: Host bytes that one thread holds while it reads a piece.
+    read_bytes: int = 0
+    #: Host bytes that the reader keeps.
+    held_bytes: int = 0
+
+    @property
+    def packed_bytes(self) -> int:
+        """The size of all blocks, with room for their padding."""
+        return int(self.entries * self.entry_bytes * 1.001) + 24 * self.n_obs
+
+    def most_block_entries(self, chunk_size: int) -> int:
+        """Return where a block is split, whatever its rows."""
+        usual = self.entries * min(chunk_size / self.n_obs, 1)
+        return min(max(int(usual * _DEEPEST_BLOCK), _LEAST_SPLIT_ENTRIES), MOST_BLOCK_ENTRIES)
+
+    def block_bytes(self, chunk_size: int) -> int:
+        """Return the size of the largest block."""
+        entries = min(self.most_block_entries(chunk_size), self.entries)
+        return int(entries * self.entry_bytes) + 4 * min(chunk_size, self.n_obs) + 512
+
+    def planned_chunk_size(self, backend: str, budget: Budget) -> int:
+        """Choose the cells of a block. A power of two, so that free memory seldom moves it."""
+        memory = min(budget.device, budget.host) if backend == "cuda" else budget.host
+        target = min(_LARGEST_BLOCK_BYTES[backend], memory // _BLOCKS_A_BUDGET)
+        rows = max(1, int(target * 1.1 * self.n_obs / self.packed_bytes))
+        return min(1 << rows.bit_length() - 1, self.n_obs)
+
+
+@dataclass(frozen=True)
+class Allotment:
+    """How many bytes of blocks may stay where during a step, and the step's peaks if they do."""
+
+    device_blocks: int
+    host_blocks: int
+    #: The least that the step needs, with no block staying.
+    least: Budget
+    peak: Budget
+
+    def shortfall(self, step: str, budget: Budget) -> str | None:
+        """Say why the step cannot run within the budget; None if it can."""
+        for place, setting, least, given in (
+            ("GPU", "device_budget", self.least.device, budget.device),
+            ("host", "host_budget", self.least.host, budget.host),
+        ):
+            if least > given:
+                return (
+                    f"{step} needs at least {format_bytes(least * 1.005)} of {place} memory, and "
+                    f"{format_bytes(given)} may be used. Free some, raise gk.settings.{setting}, "
+                    "or work on fewer cells."
+                )
+        return None
+
+    def require(self, step: str, budget: Budget) -> None:
+        """Refuse a step that cannot run within the budget."""
+        if reason := self.shortfall(step, budget):
+            raise MemoryBudgetError(reason)
+
+
+def allot(
+    size: CountsSize, chunk_size: int, backend: str, budget: Budget, need: Footprint
+) -> Allotment:
+    """Give the step what it needs, and the blocks what is left: device first, then host."""
+    total, block = size.packed_bytes, size.block_bytes(chunk_size)
+    window = min(_BLOCKS_IN_FLIGHT * block, total) if need.reads_counts else 0
+    readers = min(thread_count(), (LOOKAHEAD + 1) * -(-block // PIECE_BYTES))
+    host_need = need.host + size.held_bytes + readers * size.read_bytes
+
+    def share(free: int) -> tuple[int, int]:
+        """Return the bytes that stay, and with those that pass through."""
+        staying = total if total <= free else max(free - window, 0)
+        return staying, min(staying + window, total)
+
+    if backend == "cpu":
+        staying, moving = share(budget.host - host_need)
+        return Allotment(0, staying, Budget(0, host_need + window), Budget(0, host_need + moving))
+
+    host_need += thread_count() * min(PIECE_BYTES, 2 * max(block, need.kept))  # Pinned buffers.
+    on_device, moving = share(budget.device - need.device)
+    # What is in memory already is packed again as fast as a packed copy is read.
+    wanted = 0 if size.in_memory or on_device == total else min(total - on_device + block, total)
+    on_host = max(min(wanted, budget.host - host_need), 0)
+    return Allotment(
+        on_device,
+        on_host,
+        Budget(need.device + window, host_need),
+        Budget(need.device + moving, host_need + on_host),
+    )

@@ -1,0 +1,87 @@
+"""Passes that give the values themselves, as SciPy matrices on the host."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.backends.cpu import kernels
+from gpukit.engine.selection import selected_rows
+from gpukit.engine.sums import cell_totals
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.selection import Selection
+    from gpukit.engine.values import Values
+
+# Entries transformed at a time, which bounds the float64 temporaries.
+_STRIDE = 2**20
+
+
+def count_entries(counts: Counts, cells: Selection, genes: Selection) -> int:
+    """Count the entries of a submatrix that are not zero."""
+    return int(cells.take(cell_totals(counts, genes).detected).sum())
+
+
+def count_blocks(counts: Counts, cells: Selection, genes: Selection) -> Iterator[tuple[Any, Any]]:
+    """Yield a submatrix of the counts a block at a time, in the source's order of cells.
+
+    Each is its rows in the source, and canonical CSR: float32, or float64 where that loses digits.
+    """
+    from scipy import sparse
+
+    backend, of_gene = counts.backend, genes.ranks()
+    lengths = cell_totals(counts, genes).detected
+    for block, on_backend in selected_rows(counts, cells):
+        rows = backend.to_host(on_backend)
+        views = replace(block, buffer=backend.to_host(block.buffer)).host_views()
+        starts = np.concatenate([[0], lengths[rows].cumsum()]).astype(np.int32)
+        columns = np.empty(starts[-1], np.int32)
+        data = np.empty(starts[-1], np.promote_types(block.layout.dtype["value"], np.float32))
+        kernels.extract(*views, rows - block.span.start, of_gene, starts, columns, data)
+        matrix = sparse.csr_matrix((data, columns, starts), shape=(len(rows), len(genes)))
+        matrix.sort_indices()
+        yield rows, matrix
+
+
+def transformed(matrix: Any, rows: Any, values: Values) -> Any:
+    """Return float32 CSR of the values that these counts, of these source rows, stand for."""
+    result = type(matrix)(
+        (np.empty(matrix.nnz, np.float32), matrix.indices.copy(), matrix.indptr.copy()),
+        shape=matrix.shape,
+    )
+    step = max(1, _STRIDE * len(rows) // max(matrix.nnz, 1))
+    for start in range(0, len(rows), step):
+        ends = matrix.indptr[start : start + step + 1]
+        data = matrix.data[ends[0] : ends[-1]].astype(np.float64)
+        if values.factors is not None:
+            data *= np.repeat(values.factors[rows[start : start + step]], np.diff(ends))
+        result.data[ends[0] : ends[-1]] = np.log1p(data) * values.log_gain if values.log_gain else data
+    return result
+
+
+def extract_counts(counts: Counts, cells: Selection, genes: Selection) -> Any:
+    """Return a submatrix of the counts as one CSR matrix."""
+    from scipy import sparse
+
+    entries = count_entries(counts, cells, genes)
+    index_type = np.int32 if entries < 2**31 else np.int64
+    columns, data = np.empty(entries, index_type), np.empty(entries, count_dtype(counts))
+    starts, row = np.zeros(len(cells) + 1, index_type), 0
+    for rows, part in count_blocks(counts, cells, genes):
+        stored = slice(starts[row], starts[row] + part.nnz)
+        columns[stored], data[stored] = part.indices, part.data
+        starts[row + 1 : row + 1 + len(rows)] = part.indptr[1:].astype(index_type) + starts[row]
+        row += len(rows)
+    whole = sparse.csr_matrix((data, columns, starts), shape=(len(cells), len(genes)))
+    return cells.from_sorted(whole)
+
+
+def count_dtype(counts: Counts) -> np.dtype[Any]:
+    """Return the float type that holds every count exactly. A pass must have seen them."""
+    stored = {receipt.layout.dtype["value"] for receipt in counts.store.receipts.values()}
+    return np.result_type(np.float32, *stored)

@@ -1,0 +1,155 @@
+"""One pass: every block in order, fetched ahead of its use, and proved whole at the end."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpukit import progress
+from gpukit.backends.cpu.packing import BadEntryError, TooNarrowError
+from gpukit.blocks import Block
+from gpukit.engine.budget import LOOKAHEAD
+from gpukit.engine.loading import Load
+from gpukit.errors import InputError, VerificationError
+
+if TYPE_CHECKING:
+    from collections.abc import Generator, Iterator
+
+    from gpukit.backends.protocol import Backend, DeviceMemory
+    from gpukit.blocks import Layout, Span
+    from gpukit.engine.budget import Allotment
+    from gpukit.engine.store import Shelf, Store
+
+
+@dataclass
+class _Fetch:
+    number: int
+    load: Load
+    #: Where the block stays afterwards.
+    home: Shelf | None
+
+
+class Counts:
+    """The counts as one step sees them: on a backend, with an allotment of memory."""
+
+    def __init__(
+        self, store: Store, backend: Backend, memory: DeviceMemory | None, allotment: Allotment
+    ) -> None:
+        self.store, self.backend, self._memory = store, backend, memory
+        self.n_obs, self.n_vars = store.source.matrix.shape
+        #: The block in hand, for an error to name.
+        self.at: Span | None = None
+        self._working = store.host if memory is None else store.device
+        self._allowed = {store.device: allotment.device_blocks, store.host: allotment.host_blocks}
+        self._ahead: deque[_Fetch] = deque()
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield every block. What was made of them counts only once this has run to its end."""
+        store, backend = self.store, self.backend
+        spans = store.spans()
+        checksums = backend.xp.zeros(len(spans), np.uint64)
+        with progress.track(self.n_obs) as advance, closing(self._fetch_all(spans)) as fetched:
+            for number, span in enumerate(spans):
+                self.at = span
+                block = next(fetched)
+                if block.span != span or block.buffer.nbytes != span.nbytes(block.layout):
+                    raise self._unverified(span)
+                backend.checksum(block, checksums[number : number + 1])
+                yield block
+                backend.keep_pace()
+                advance(span.rows)
+        for number, checksum in enumerate(backend.to_host(checksums).tolist()):
+            if checksum != store.receipts[number].checksum:
+                raise self._unverified(spans[number])
+        self.at = None
+        store.note_full_pass()
+
+    def stop(self) -> None:
+        """Abandon the blocks that are on their way."""
+        while self._ahead:
+            self._ahead.pop().load.abandon()
+
+    def _fetch_all(self, spans: list[Span]) -> Generator[Block]:
+        missing = deque(n for n in range(len(spans)) if n not in self._working.blocks)
+        if any(number not in self.store.host.blocks for number in missing):
+            self.store.source.matrix.check_unchanged()
+        try:
+            for number in range(len(spans)):
+                while missing and len(self._ahead) <= LOOKAHEAD:
+                    self._ahead.append(self._start(missing.popleft()))
+                if number in self._working.blocks:
+                    yield self._working.blocks[number]
+                else:
+                    yield self._finish_next()
+        finally:
+            self.stop()
+
+    def _start(self, number: int, layout: Layout | None = None) -> _Fetch:
+        store = self.store
+        span, receipt = store.spans()[number], store.receipts.get(number)
+        layout = layout or (receipt.layout if receipt else store.likely_layout)
+        load = Load(span, layout, self._memory)
+        shelves = [it for it in (self._working, store.host) if self._has_room(it, span, layout)]
+        home = shelves[0] if shelves else None
+        if packed := store.host.blocks.get(number):
+            load.start_upload(packed)
+            return _Fetch(number, load, home if home is store.device else None)
+        load.start_reading(store.source.matrix, keep_on_host=home is store.host)
+        return _Fetch(number, load, home)
+
+    def _has_room(self, shelf: Shelf, span: Span, layout: Layout) -> bool:
+        coming = (it.load for it in self._ahead if it.home is shelf)
+        promised = sum(load.span.nbytes(load.layout) for load in coming)
+        return shelf.nbytes + promised + span.nbytes(layout) <= self._allowed[shelf]
+
+    def _finish_next(self) -> Block:
+        store = self.store
+        while True:
+            fetch = self._ahead.popleft()
+            try:
+                block, receipt = fetch.load.finish()
+                break
+            except TooNarrowError:
+                number, wider = fetch.number, fetch.load.layout.wider
+            except BadEntryError as error:
+                raise self._bad_entry(error) from None
+            del fetch
+            self._ahead.appendleft(self._start(number, wider))
+
+        if receipt and store.receipts.setdefault(fetch.number, receipt) != receipt:
+            raise InputError(
+                f"{block.span} of {store.source.label} are not what they were when first read. "
+                "If it was changed on purpose, open it again; otherwise check its storage."
+            )
+        if fetch.home is store.device:
+            store.device.put(fetch.number, block)
+            store.host.drop(fetch.number)
+        elif fetch.home is store.host:
+            store.host.put(fetch.number, Block(block.span, block.layout, fetch.load.host_buffer))
+        return block
+
+    def _bad_entry(self, error: BadEntryError) -> InputError:
+        source = self.store.source
+        where = f"cell {source.obs.index[error.row]!r} (row {error.row:,}) of {source.label}"
+        if not 0 <= error.gene < self.n_vars:
+            return InputError(
+                f"In {where}, an entry has gene index {error.gene:,}, but there are "
+                f"{self.n_vars:,} genes. The matrix is damaged: write it again from its origin."
+            )
+        what, remedy = "infinity", "Remove or replace such values."
+        if np.isnan(error.value):
+            what, remedy = "NaN", "If it comes from an outer join, join with fill_value=0."
+        return InputError(f"In {where}, gene {source.var.index[error.gene]!r} is {what}. {remedy}")
+
+    def _unverified(self, span: Span) -> VerificationError:
+        self.stop()
+        self.store.release()
+        return VerificationError(
+            f"The block of {span} did not reach the {self.backend.name} backend as it was read, "
+            "so no result was stored. Running the step again reads the counts anew; if this "
+            "comes back, run `gpukit doctor`."
+        )

@@ -1,0 +1,120 @@
+"""Running a piece of work within the budgets, and measuring it."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
+
+from gpukit import progress
+from gpukit.backends.protocol import DeviceFullError
+from gpukit.backends.selection import current_backend
+from gpukit.config import settings
+from gpukit.device.host import available_host_bytes, measure_growth
+from gpukit.engine.budget import DEVICE_SHARE, HOST_SHARE, Budget, allot
+from gpukit.engine.pipeline import Counts
+from gpukit.engine.store import stores
+from gpukit.errors import DeviceError, MemoryBudgetError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpukit.backends.protocol import DeviceMemory
+    from gpukit.engine.budget import Allotment, Footprint
+    from gpukit.engine.store import Store
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("gpukit")
+_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Where a piece of work ran, and the most memory that gpukit held meanwhile."""
+
+    backend: str
+    chunk_size: int
+    peak_device_bytes: int
+    peak_host_bytes: int
+
+
+def current_budget(memory: DeviceMemory | None, result_bytes: int) -> Budget:
+    """Return the budgets that are set or, failing that, a share of what is free."""
+    held = result_bytes + sum(store.host.nbytes for store in stores)
+    host = settings.host_budget or int(HOST_SHARE * (available_host_bytes() + held))
+    if memory is None:
+        return Budget(0, host)
+    possible = memory.capacity()
+    return Budget(min(settings.device_budget or int(DEVICE_SHARE * possible), possible), host)
+
+
+def execute(
+    name: str,
+    store: Store,
+    footprint: Callable[[str], Footprint],
+    result_bytes: int,
+    work: Callable[[Counts], _Result],
+) -> tuple[_Result, Cost]:
+    """Make room for `work` and run it. If the GPU fills up all the same, try again with less.
+
+    `work` must change nothing but the store, since it may be cut short and run again.
+    """
+    backend, memory = current_backend()
+    need = footprint(backend.name)
+    need = replace(need, host=need.host + result_bytes)
+    for attempt in range(_ATTEMPTS):
+        budget = current_budget(memory, result_bytes)
+        chunk_size = store.next_chunk_size(backend.name, budget)
+        if attempt > 1 and settings.chunk_size is None:
+            chunk_size = max(1, chunk_size // 4)
+        allotment = allot(store.size, chunk_size, backend.name, budget, need)
+        allotment.require(name, budget)
+        allotment = replace(allotment, device_blocks=allotment.device_blocks >> attempt)
+        store.arrange(chunk_size, backend.name, memory)
+        _make_room(store, allotment, budget, on_device=memory is not None)
+
+        counts = Counts(store, backend, memory, allotment)
+        held = result_bytes + sum(other.host.nbytes for other in stores)
+        try:
+            with (
+                progress.activity(name),
+                measure_growth() as growth,
+                backend.session(budget.device) as usage,
+            ):
+                try:
+                    result = work(counts)
+                finally:
+                    counts.stop()
+        except DeviceFullError as error:
+            reason = str(error)
+            traceback.clear_frames(error.__traceback__)
+        except DeviceError as error:
+            where = f" near {counts.at}" if counts.at else ""
+            raise DeviceError(f"{name} failed on the GPU{where}: {error}") from error
+        else:
+            peaks = usage.peak_device_bytes, held + growth.peak_bytes
+            return result, Cost(backend.name, chunk_size, *peaks)
+        _log.info("%s: %s; trying again with fewer blocks on the GPU", name, reason)
+        for other in stores:
+            other.device.clear()
+    raise MemoryBudgetError(
+        f"{name} ran out of GPU memory even with no counts kept there: {reason}. "
+        "Free some, or set gk.settings.backend = 'cpu'."
+    )
+
+
+def _make_room(store: Store, allotment: Allotment, budget: Budget, *, on_device: bool) -> None:
+    """Evict what does not fit. The dataset at work comes first; others share what it leaves."""
+    store.device.shrink(allotment.device_blocks)
+    spare_host = budget.host - allotment.peak.host
+    store.host.shrink(allotment.host_blocks + spare_host)
+    spare_host -= max(store.host.nbytes - allotment.host_blocks, 0)
+    spare_device = budget.device - allotment.peak.device
+    for other in stores:
+        if other is not store:
+            other.host.shrink(spare_host)
+            spare_host -= other.host.nbytes
+            if on_device:
+                other.device.shrink(spare_device)
+                spare_device -= other.device.nbytes

@@ -1,0 +1,182 @@
+"""Passes that sum by cell or by gene. Results cover the source's whole axis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from gpukit.backends.protocol import SETS_AT_ONCE
+from gpukit.engine.selection import BlockRows
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from numpy.typing import NDArray
+
+    from gpukit.blocks import Block
+    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.selection import Selection
+    from gpukit.engine.values import Values
+
+_Result = TypeVar("_Result")
+_REMEMBERED = 6
+
+
+@dataclass(frozen=True)
+class Totals:
+    """For each cell or gene: its entries that are not zero, and their sum."""
+
+    detected: NDArray[np.int64]
+    total: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that QC needs, from one pass."""
+
+    cells: Totals
+    genes: Totals
+    in_sets: list[NDArray[np.float64]]
+    in_top: list[NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each gene's sum and sum of squares over `size` cells."""
+
+    size: int
+    sums: NDArray[np.float64]
+    squares: NDArray[np.float64]
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        """Each gene's mean."""
+        return self.sums / self.size
+
+    @property
+    def variance(self) -> NDArray[np.float64]:
+        """Each gene's variance (ddof 1): exactly zero where it is only the rounding of the sums."""
+        spread = self.squares - self.sums * self.mean
+        rounding = self.squares * np.finfo(np.float64).eps * min(self.size + 2, 2**16)
+        return np.where(spread > rounding, spread, 0.0) / max(self.size - 1, 1)
+
+    def of(self, genes: Selection) -> Moments:
+        """Keep some genes."""
+        return Moments(self.size, genes.take(self.sums), genes.take(self.squares))
+
+
+class _ByCell:
+    def __init__(
+        self, counts: Counts, genes: Selection, sets: Sequence[NDArray[np.bool_]] = ()
+    ) -> None:
+        self._backend = counts.backend
+        flags = np.ones(len(genes), np.uint8)
+        for bit, members in enumerate(sets, 1):
+            flags |= members.astype(np.uint8) << bit
+        self.flags = self._backend.asarray(genes.spread(flags, 0))
+        self._sums = self._backend.xp.empty((2 + SETS_AT_ONCE, counts.n_obs))
+        self._n_sets = len(sets)
+
+    def add(self, block: Block) -> None:
+        self._backend.cell_sums(block, self.flags, self._sums)
+
+    def totals(self) -> Totals:
+        detected, total = self._sums[0].astype(np.int64), self._sums[1].copy()
+        return Totals(self._backend.to_host(detected), self._backend.to_host(total))
+
+    def in_sets(self) -> list[NDArray[np.float64]]:
+        return [self._backend.to_host(sums.copy()) for sums in self._sums[2 : 2 + self._n_sets]]
+
+
+class _ByGene:
+    def __init__(self, counts: Counts, cells: Selection) -> None:
+        self._backend, self._rows = counts.backend, BlockRows(counts, cells)
+        self._sums = self._backend.xp.zeros((3, counts.n_vars))
+
+    def add(self, block: Block) -> None:
+        if len(rows := self._rows.within(block)):
+            self._backend.gene_totals(block, rows, self._sums)
+
+    def totals(self) -> Totals:
+        detected, coarse, fine = self._backend.to_host(self._sums)
+        return Totals(detected.astype(np.int64), coarse + fine)
+
+
+def survey(
+    counts: Counts,
+    cells: Selection,
+    genes: Selection,
+    sets: Sequence[NDArray[np.bool_]],
+    tops: Sequence[int],
+) -> Survey:
+    """Sum every cell over `genes`, over `sets` of them and over its top ones, and every gene."""
+    backend, starts = counts.backend, range(0, max(len(sets), 1), SETS_AT_ONCE)
+    by_cell = [_ByCell(counts, genes, sets[start : start + SETS_AT_ONCE]) for start in starts]
+    by_gene, in_top = _ByGene(counts, cells), [backend.xp.empty(counts.n_obs) for _ in tops]
+    for block in counts.blocks():
+        by_gene.add(block)
+        for group in by_cell:
+            group.add(block)
+        for top, sums in zip(tops, in_top, strict=True):
+            backend.top_sums(block, by_cell[0].flags, top, sums)
+    return Survey(
+        _remember(counts, ("cells", genes), by_cell[0].totals),
+        _remember(counts, ("genes", cells), by_gene.totals),
+        [sums for group in by_cell for sums in group.in_sets()],
+        [backend.to_host(sums) for sums in in_top],
+    )
+
+
+def cell_totals(counts: Counts, genes: Selection) -> Totals:
+    """Sum every cell's counts over these genes."""
+    return _remember(counts, ("cells", genes), lambda: _run(counts, _ByCell(counts, genes)))
+
+
+def gene_totals(counts: Counts, cells: Selection) -> Totals:
+    """Sum every gene's counts over these cells."""
+    return _remember(counts, ("genes", cells), lambda: _run(counts, _ByGene(counts, cells)))
+
+
+def gene_moments(counts: Counts, cells: Selection, values: Values) -> Moments:
+    """Take every gene's moments over these cells."""
+    key = "moments", cells, values
+    return _remember(counts, key, lambda: grouped_moments(counts, [cells], values)[0])
+
+
+def grouped_moments(
+    counts: Counts,
+    groups: Sequence[Selection],
+    values: Values,
+    ceilings: NDArray[np.float64] | None = None,
+) -> list[Moments]:
+    """Take every gene's moments over each group of cells, with a row of `ceilings` for each."""
+    backend = counts.backend
+    readings = [values.on(backend)] * len(groups)
+    if ceilings is not None:
+        readings = [replace(readings[0], ceilings=row) for row in backend.asarray(ceilings)]
+    by_group = [BlockRows(counts, group) for group in groups]
+    sums = backend.xp.zeros((len(groups), 2, counts.n_vars))
+    for block in counts.blocks():
+        for number, group in enumerate(by_group):
+            if len(rows := group.within(block)):
+                backend.gene_moments(block, rows, readings[number], sums[number])
+    on_host = backend.to_host(sums)
+    return [Moments(len(group), *pair) for group, pair in zip(groups, on_host, strict=True)]
+
+
+def _run(counts: Counts, sums: _ByCell | _ByGene) -> Totals:
+    for block in counts.blocks():
+        sums.add(block)
+    return sums.totals()
+
+
+def _remember(counts: Counts, key: Any, compute: Callable[[], _Result]) -> _Result:
+    """Spare a pass that was just made, as filters and sliders ask the same thing again."""
+    remembered, key = counts.store.remembered, (counts.backend.name, counts.store.chunk_size, key)
+    result: _Result = remembered.pop(key) if key in remembered else compute()
+    remembered[key] = result
+    if len(remembered) > _REMEMBERED:
+        del remembered[next(iter(remembered))]
+    return result
