@@ -11,8 +11,9 @@ import numpy as np
 from gpukit.errors import InputError
 from gpukit.io.annotations import own
 from gpukit.io.arrays.base import MemoryArray
+from gpukit.io.arrays.dask_tiles import DaskTiles
 from gpukit.io.arrays.hdf5 import open_hdf5
-from gpukit.io.arrays.tiles import DaskTiles, memory_tiles
+from gpukit.io.arrays.tiles import MemoryTiles
 from gpukit.io.elements import element_matrix
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape, check_values
@@ -53,12 +54,13 @@ def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -
 
 
 def _select(adata: Any, selection: Selection, label: str) -> tuple[str, Matrix]:
-    # A view makes a new subset whenever its X is asked for, so it is asked at most once.
-    x = None if adata.isbacked or (adata.is_view and selection.options) else adata.X
+    # Asking a view for X makes a subset, and asking a backed object opens its file.
+    unasked = adata.isbacked or (adata.is_view and bool(selection.options))
+    x = None if unasked else adata.X
     place = selection.resolve(
         label,
         layers=[name for name in adata.layers if name is not None],
-        has_x=x is not None or adata.isbacked or (adata.is_view and bool(selection.options)),
+        has_x=unasked or x is not None,
         has_raw=adata.raw is not None,
     )
     if place.startswith("layers/"):
@@ -121,8 +123,7 @@ def _dense_matrix(value: Any, label: str) -> Matrix:
     check_values(label, value.dtype)
     if np.ma.is_masked(value):
         raise InputError(f"The matrix of {label} has masked values: use `.filled(0)`.")
-    array = np.asarray(value)
-    return TiledMatrix(label, memory_tiles(array), watch_dense(label, array))
+    return TiledMatrix(label, MemoryTiles(value), watch_dense(label, np.asarray(value)))
 
 
 def _subset_bytes(value: Any) -> int:

@@ -53,6 +53,9 @@ class Matrix(ABC):
         rows = np.unique(np.linspace(0, self.shape[0] - 1, 8, dtype=np.int64))
         return np.concatenate([self.read(row, row + 1)[1].copy() for row in rows.tolist()])
 
+    def release_buffers(self) -> None:  # noqa: B027
+        """Free what threads keep from one `read` to the next. Reading again is still allowed."""
+
     @abstractmethod
     def check_unchanged(self) -> None:
         """Raise `InputError` if a quick look shows that the storage changed since it was opened."""

@@ -28,7 +28,7 @@ def open_stored(
         warnings.simplefilter("ignore", OldFormatWarning)
         if not hasattr(root["obs"], "dtype"):
             return _open_current(root, str(path), selection)
-        warnings.filterwarnings("ignore", module="anndata")
+        warnings.simplefilter("ignore")
         return replace(open_anndata(read_legacy(), selection, str(path)), location=str(path))
 
 

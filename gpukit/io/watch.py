@@ -52,7 +52,7 @@ def watch_dense(label: str, array: NDArray[Any]) -> Watch:
     steps = np.arange(_SAMPLES)
     rows = np.concatenate([sampled[found_rows[kept]], steps * array.shape[0] // _SAMPLES])
     columns = np.concatenate([found_columns[kept], steps * array.shape[1] // _SAMPLES])
-    return _watch(lambda: array[rows, columns].tobytes(), _changed_in_place(label))
+    return _watch(lambda: bytes(array[rows, columns].view(np.uint8)), _changed_in_place(label))
 
 
 def _watch(look: Callable[[], object], message: str) -> Watch:

@@ -28,6 +28,9 @@ class Array(ABC):
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """Return a range, which stays valid until this thread reads this array again."""
 
+    def release_buffers(self) -> None:  # noqa: B027
+        """Free what threads keep from one read to the next."""
+
 
 class MemoryArray(Array):
     """Gives views of a NumPy array."""

@@ -44,7 +44,7 @@ def grid_shape(shape: Sequence[int], chunk_shape: Sequence[int]) -> tuple[int, .
 def runs(
     extents: Sequence[Extent], most_bytes: float = math.inf
 ) -> Iterator[tuple[int, int, Extent]]:
-    """Join neighbouring chunks for one read each: yield their first and end position, and extent."""
+    """Join neighbouring chunks into single reads: yield the first, the end, and their extent."""
     first = 0
     while first < len(extents):
         stop, extent = first + 1, extents[first]

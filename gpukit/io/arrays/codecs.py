@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,18 +15,17 @@ Bytes: TypeAlias = "NDArray[np.uint8]"
 #: Decodes its first argument into all of its second, or raises.
 Decoder: TypeAlias = Callable[[Bytes, Bytes], None]
 
-_MARK = b"\x9d\x1f\xc4\x6b\xe2\x37\xa8\x51"
+_BLOSC_SIZES = struct.Struct("<4xI4xI")
+_RARE_LAST_BYTE = 0x9D
 
 
 def decoder(name: str) -> Decoder | None:
     """Return the decoder for a compressor, or None if it is not one of the usual ones."""
     if name in {"zlib", "gzip"}:
         return _inflater(name)
-    if name in {"zstd", "blosc"}:
-        import numcodecs
-
-        return _in_place(getattr(numcodecs, name).decompress)
-    return None
+    if name == "zstd":
+        return _zstd()
+    return _blosc() if name == "blosc" else None
 
 
 def shuffled_zlib(itemsize: int) -> Decoder:
@@ -52,13 +52,27 @@ def _inflater(name: str) -> Decoder:
     return decode
 
 
-def _in_place(decompress: Callable[..., Any]) -> Decoder:
+def _blosc() -> Decoder:
+    from numcodecs.blosc import decompress
+
+    def decode(coded: Bytes, out: Bytes) -> None:
+        # Blosc trusts its header, and would read past the end of a truncated chunk.
+        decoded_size, coded_size = _BLOSC_SIZES.unpack_from(coded.data)
+        if decoded_size != len(out) or coded_size > len(coded):
+            raise OSError("its sizes are not those in its Blosc header")
+        decompress(coded, out)
+
+    return decode
+
+
+def _zstd() -> Decoder:
+    from numcodecs.zstd import decompress
+
     def decode(coded: Bytes, out: Bytes) -> None:
         # numcodecs accepts a chunk that is too short, which would leave stale bytes at the end.
-        end = out.data[-len(_MARK) :]
-        end[:] = mark = _MARK[: len(end)]
+        out[-1] = _RARE_LAST_BYTE
         decompress(coded, out)
-        if end == mark:
+        if out[-1] == _RARE_LAST_BYTE:
             _whole(decompress(coded), out)
 
     return decode

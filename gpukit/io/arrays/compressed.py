@@ -38,8 +38,8 @@ class CompressedArray(Array):
         self.size, self.dtype, self.chunk = math.prod(chunks.shape), chunks.dtype, chunks.elements
         self._chunk_bytes = self.chunk * self.dtype.itemsize
         self.bytes_per_element = self.dtype.itemsize * (1 if self.dtype.isnative else 2)
-        # The overhang at both ends, the decoder's own output, and the coded bytes.
-        self.bytes_per_read = 3 * self._chunk_bytes + max(self._chunk_bytes, _BATCH_BYTES)
+        # The overhang at both ends, and the coded bytes.
+        self.bytes_per_read = 3 * self._chunk_bytes + _BATCH_BYTES
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """Decode the chunks that the range touches, unless the last read left them here."""
@@ -48,35 +48,33 @@ class CompressedArray(Array):
         wanted = range(start // self.chunk, -(-stop // self.chunk))
         decoded = self._decoded
         if wanted[0] not in decoded.chunks or wanted[-1] not in decoded.chunks:
-            self._refill(wanted)
+            self._refill(decoded, wanted)
         origin = decoded.chunks.start * self.chunk
         return native(decoded.rows.reshape(-1).view(self.dtype)[start - origin : stop - origin])
 
-    def _refill(self, wanted: range) -> None:
-        decoded, first, last = self._decoded, wanted[0], wanted[-1]
+    def release_buffers(self) -> None:
+        self._buffer, self._coded, self._decoded = Buffer(), Buffer(), _Decoded()
+
+    def _refill(self, decoded: _Decoded, wanted: range) -> None:
+        first, last = wanted[0], wanted[-1]
         before, decoded.chunks = decoded.chunks, range(0)
         rows = self._buffer.take(len(wanted) * self._chunk_bytes).reshape(len(wanted), -1)
+        if carried := first in before:
+            rows[0] = decoded.rows[first - before.start]
         with FileReader() as reader:
 
             def load(start: int, stop: int) -> None:
                 self._load(reader, start, rows[start - first : stop - first])
 
             def load_first() -> None:
-                if first in before:
-                    rows[0] = decoded.rows[first - before.start]
-                else:
-                    load(first, first + 1)
+                if not carried:
+                    self._handover.share(first, rows[0], lambda: load(first, first + 1))
 
             if first == last:
-                self._handover.share(first, rows[0], load_first)
+                load_first()
             else:
-                # Before the request, whose delivery may overwrite the chunk that is carried over.
-                carried = first in before
-                if carried:
-                    load_first()
                 with self._handover.request(last, rows[-1], lambda: load(last, last + 1)):
-                    if not carried:
-                        self._handover.share(first, rows[0], load_first)
+                    load_first()
                     load(first + 1, last)
         decoded.chunks, decoded.rows = wanted, rows
 

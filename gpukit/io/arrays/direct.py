@@ -8,7 +8,7 @@ from gpukit.io.arrays.base import Array
 from gpukit.io.arrays.chunks import Chunks, grid_shape
 from gpukit.io.arrays.compressed import CompressedArray
 from gpukit.io.arrays.plain import PlainArray
-from gpukit.io.arrays.tiles import SlicedTiles, Tiles
+from gpukit.io.arrays.tiles import RegularTiles
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,33 +19,30 @@ def direct_array(chunks: Chunks) -> Array:
     return PlainArray(chunks) if chunks.decode is None else CompressedArray(chunks, chunks.decode)
 
 
-def direct_tiles(chunks: Chunks) -> Tiles:
-    """Return the reader of two-dimensional chunks."""
-    grid = _Grid(chunks)
-    any_rows = chunks.decode is None and grid.across == 1
-    return SlicedTiles(grid, (1, chunks.shape[1]) if any_rows else chunks.chunk_shape)
-
-
-class _Grid:
-    """Slices a grid of chunks. A slice spans all the columns, or lies in one row of chunks."""
+class DirectTiles(RegularTiles):
+    """Two-dimensional chunks. Those of one tile follow each other, so it takes one read."""
 
     def __init__(self, chunks: Chunks) -> None:
-        self.shape, self.dtype = chunks.shape, chunks.dtype
-        self.across = grid_shape(chunks.shape, chunks.chunk_shape)[1]
         self._height, self._width = chunks.chunk_shape
+        self._across = grid_shape(chunks.shape, chunks.chunk_shape)[1]
         self._elements = direct_array(chunks)
+        any_rows = chunks.decode is None and self._across == 1
+        super().__init__(chunks.shape, chunks.dtype, (1 if any_rows else self._height, self._width))
 
-    def __getitem__(self, key: tuple[slice, slice]) -> NDArray[Any]:
-        (rows, columns), height, width = key, self._height, self._width
-        if self.across == 1:
+    def read(self, rows: slice, columns: slice) -> NDArray[Any]:
+        height, width = self._height, self._width
+        if self._across == 1:
             values = self._elements.read(rows.start * width, rows.stop * width)
             return values.reshape(-1, width)[:, columns]
         top, bottom = rows.start // height, (rows.stop - 1) // height
         left, right = columns.start // width, (columns.stop - 1) // width
-        first, last = top * self.across + left, bottom * self.across + right
+        first, last = top * self._across + left, bottom * self._across + right
         values = self._elements.read(first * height * width, (last + 1) * height * width)
         tile = values.reshape(bottom - top + 1, right - left + 1, height, width).swapaxes(1, 2)
         return tile.reshape((bottom - top + 1) * height, -1)[
             rows.start - top * height : rows.stop - top * height,
             columns.start - left * width : columns.stop - left * width,
         ]
+
+    def release_buffers(self) -> None:
+        self._elements.release_buffers()

@@ -11,9 +11,9 @@ import numpy as np
 from gpukit.io.arrays import codecs
 from gpukit.io.arrays.base import Array, LibraryArray
 from gpukit.io.arrays.chunks import Chunks, Extent, grid_shape
-from gpukit.io.arrays.direct import direct_array, direct_tiles
+from gpukit.io.arrays.direct import DirectTiles, direct_array
 from gpukit.io.arrays.files import can_read_directly
-from gpukit.io.arrays.tiles import Tiles, library_tiles
+from gpukit.io.arrays.tiles import LibraryTiles, Tiles
 
 _GZIP, _SHUFFLE = 1, 2
 
@@ -50,7 +50,7 @@ def array(dataset: Any) -> Array:
 def tiles(dataset: Any) -> Tiles:
     """Return the fastest reader of a two-dimensional dataset."""
     chunks = _chunks(dataset)
-    return direct_tiles(chunks) if chunks else library_tiles(_detached(dataset))
+    return DirectTiles(chunks) if chunks else LibraryTiles(_detached(dataset))
 
 
 class _Reopened:

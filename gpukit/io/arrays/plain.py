@@ -43,3 +43,6 @@ class PlainArray(Array):
                     raise OSError(f"a chunk in {path} is truncated, or has the wrong size")
                 reader.fill(part.view("u1"), path, address + (low - run_start) * itemsize)
         return native(out)
+
+    def release_buffers(self) -> None:
+        self._buffer = Buffer()

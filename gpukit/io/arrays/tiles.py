@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,16 +35,17 @@ class Tiles(ABC):
     def read(self, rows: slice, columns: slice) -> Any:
         """Return some rows of one tile, as a NumPy array or a SciPy CSR matrix."""
 
+    def release_buffers(self) -> None:  # noqa: B027
+        """Free what threads keep from one read to the next."""
 
-class SlicedTiles(Tiles):
-    """Cuts anything that slices like a NumPy array into tiles of whole chunks."""
 
-    def __init__(self, array: Any, chunk_shape: Sequence[int]) -> None:
-        self._array = array
-        self.shape, self.dtype = (int(array.shape[0]), int(array.shape[1])), np.dtype(array.dtype)
-        self.in_memory = isinstance(array, np.ndarray)
-        height, width = chunk_shape
-        self.chunk_rows = 1 if self.in_memory else height
+class RegularTiles(Tiles):
+    """Tiles of whole, equal chunks: several rows of them, or else a part of one row."""
+
+    def __init__(self, shape: Sequence[int], dtype: np.dtype[Any], chunk: Sequence[int]) -> None:
+        self.shape, self.dtype = (int(shape[0]), int(shape[1])), dtype
+        height, width = chunk
+        self.chunk_rows = height
         chunks_across = -(-self.shape[1] // width)
         chunks_a_tile = max(1, TILE_ELEMENTS // (height * width))
         height *= max(1, chunks_a_tile // chunks_across)
@@ -54,53 +53,32 @@ class SlicedTiles(Tiles):
         self.row_edges = [*range(0, self.shape[0], height), self.shape[0]]
         self.column_edges = [*range(0, self.shape[1], width), self.shape[1]]
         # Coded, decoded and rearranged.
-        self.tile_bytes = 0 if self.in_memory else 3 * height * width * self.dtype.itemsize
+        self.tile_bytes = 3 * height * width * dtype.itemsize
 
-    def read(self, rows: slice, columns: slice) -> Any:
-        """Slice the array."""
+
+class MemoryTiles(RegularTiles):
+    """A NumPy array, cut along its order in memory."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        by_columns = abs(array.strides[0]) < abs(array.strides[1])
+        run = (_COLUMN_RUN, 1) if by_columns else (1, array.shape[1])
+        super().__init__(array.shape, array.dtype, run)
+        self._array = np.asarray(array)
+        self.in_memory = not isinstance(array, np.memmap)
+        self.chunk_rows, self.tile_bytes = 1, 0
+
+    def read(self, rows: slice, columns: slice) -> NDArray[Any]:
         return self._array[rows, columns]
 
 
-def memory_tiles(array: NDArray[Any]) -> Tiles:
-    """Cut an array along its order in memory."""
-    by_columns = abs(array.strides[0]) < abs(array.strides[1])
-    return SlicedTiles(array, (_COLUMN_RUN, 1) if by_columns else (1, array.shape[1]))
+class LibraryTiles(RegularTiles):
+    """Leaves the reading to h5py or zarr, for layouts that gpukit does not decode itself."""
 
-
-def library_tiles(stored: Any) -> Tiles:
-    """Cut an array of h5py or zarr along its chunks."""
-    return SlicedTiles(stored, stored.chunks or (1, stored.shape[1]))
-
-
-class DaskTiles(Tiles):
-    """A Dask array's own chunks, dense or sparse, computed one at a time."""
-
-    def __init__(self, array: Any) -> None:
-        # Assignment changes a Dask array in place, and leaves this shallow copy as it is.
-        self._array = array.copy()
-        self.shape, self.dtype = array.shape, np.dtype(array.dtype)
-        self.row_edges, self.column_edges = (
-            sorted({0, *accumulate(sizes)}) for sizes in array.chunks
+    def __init__(self, stored: Any) -> None:
+        super().__init__(
+            stored.shape, np.dtype(stored.dtype), stored.chunks or (1, stored.shape[1])
         )
-        self._starts = [[0, *accumulate(sizes)] for sizes in array.chunks]
-        self.chunk_rows = max(array.chunks[0])
-        dense = isinstance(array._meta, np.ndarray)
-        # A sparse chunk's size goes with its entries, which only the matrix can estimate.
-        elements = self.chunk_rows * max(array.chunks[1])
-        self.tile_bytes = 2 * elements * self.dtype.itemsize if dense else 0
+        self._stored = stored
 
     def read(self, rows: slice, columns: slice) -> Any:
-        """Compute the chunk in this thread, unless the user has set up a scheduler."""
-        from dask.base import get_scheduler
-
-        row = bisect_right(self._starts[0], rows.start) - 1
-        column = bisect_right(self._starts[1], columns.start) - 1
-        scheduler = get_scheduler() or "synchronous"
-        chunk = self._array.blocks[row, column].compute(scheduler=scheduler)
-        chunk = chunk.tocsr() if hasattr(chunk, "tocsr") else np.asarray(chunk)
-        top, bottom = self._starts[0][row : row + 2]
-        if chunk.shape != (bottom - top, columns.stop - columns.start):
-            raise ValueError(f"a Dask chunk has the shape {chunk.shape}, not the one it declares")
-        if rows == slice(top, bottom):
-            return chunk
-        return chunk[rows.start - top : rows.stop - top]
+        return self._stored[rows, columns]

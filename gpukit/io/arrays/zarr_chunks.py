@@ -11,9 +11,9 @@ import numpy as np
 from gpukit.io.arrays import codecs
 from gpukit.io.arrays.base import Array, LibraryArray
 from gpukit.io.arrays.chunks import Chunks, Extent, grid_shape
-from gpukit.io.arrays.direct import direct_array, direct_tiles
+from gpukit.io.arrays.direct import DirectTiles, direct_array
 from gpukit.io.arrays.files import can_read_directly
-from gpukit.io.arrays.tiles import Tiles, library_tiles
+from gpukit.io.arrays.tiles import LibraryTiles, Tiles
 from gpukit.io.arrays.zarr_folder import ChunkFiles, ShardFiles, ShardIndex
 
 
@@ -39,7 +39,7 @@ def array(stored: Any) -> Array:
 def tiles(stored: Any) -> Tiles:
     """Return the fastest reader of a two-dimensional array."""
     chunks = _chunks(stored)
-    return direct_tiles(chunks) if chunks else library_tiles(stored)
+    return DirectTiles(chunks) if chunks else LibraryTiles(stored)
 
 
 def _folder(stored: Any) -> Path | None:

@@ -49,6 +49,7 @@ class WatchedMatrix(Matrix):
                 if self._offsets is None:
                     self._watch()
                     self._offsets = self._find_offsets()
+                    self.release_buffers()
         return self._offsets
 
     def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:

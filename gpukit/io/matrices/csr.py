@@ -51,6 +51,10 @@ class SparseMatrix(WatchedMatrix):
                 [self._data.read(at, min(at + _SAMPLE_LENGTH, size)).copy() for at in starts or [0]]
             )
 
+    def release_buffers(self) -> None:
+        for array in (self._indptr, self._indices, self._data):
+            array.release_buffers()
+
 
 class CsrMatrix(SparseMatrix):
     """A CSR matrix in memory or in a file."""

@@ -21,7 +21,7 @@ class Entries(NamedTuple):
 def row_counts(part: Any) -> NDArray[Any]:
     """Count the entries of each row of a NumPy array or a CSR matrix. NaN is an entry."""
     if not isinstance(part, np.ndarray):
-        return np.diff(part.indptr)
+        return np.diff(np.asarray(part.indptr))
     return np.asarray((part != 0).view(np.uint8).sum(axis=1, dtype=np.int32))
 
 

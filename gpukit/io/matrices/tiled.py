@@ -66,6 +66,10 @@ class TiledMatrix(WatchedMatrix):
         """Return the non-zero values of the sample rows."""
         return self._sample[1]
 
+    def release_buffers(self) -> None:
+        self._indices, self._values = Buffer(), Buffer()
+        self._tiles.release_buffers()
+
     @cached_property
     def _sampled_entries(self) -> int:
         counts, n_obs = self._sample[0], self.shape[0]
@@ -74,7 +78,7 @@ class TiledMatrix(WatchedMatrix):
         # Neighbouring rows are alike, so the error goes by the places sampled and not the rows.
         error = max(counts.mean(axis=1).std() / len(counts) ** 0.5, counts.std() / counts.size**0.5)
         per_row = 1.05 * counts.mean() + 4 * error + 1
-        return int(math.ceil(n_obs * min(per_row, self.shape[1])))
+        return math.ceil(n_obs * min(float(per_row), self.shape[1]))
 
     @cached_property
     def _sample(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
