@@ -1,6 +1,7 @@
 """Single-cell analysis on any GPU, or none."""
 
 from gpukit.config import settings
+from gpukit.dataset import Dataset, open
 from gpukit.errors import (
     DeviceError,
     GpukitError,
@@ -9,13 +10,21 @@ from gpukit.errors import (
     MemoryBudgetError,
     VerificationError,
 )
+from gpukit.plan.hypothetical import estimate
+from gpukit.plan.plan import Plan
+from gpukit.simulate import simulate
 
 __all__ = [
+    "Dataset",
     "DeviceError",
     "GpukitError",
     "GpukitWarning",
     "InputError",
     "MemoryBudgetError",
+    "Plan",
     "VerificationError",
+    "estimate",
+    "open",
     "settings",
+    "simulate",
 ]

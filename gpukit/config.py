@@ -40,8 +40,12 @@ class Settings(traitlets.HasTraits):
         ("async", "pool", "plain", "managed", "keep"), "async", help="How GPU memory is taken."
     )
     chunk_size = _Count(None, allow_none=True, help="Cells a block; None plans it.").tag(least=1)
-    device_budget = _Size(None, allow_none=True, help="GPU memory to use; None follows what is free.")
-    host_budget = _Size(None, allow_none=True, help="Host memory to use; None follows what is free.")
+    device_budget = _Size(
+        None, allow_none=True, help="GPU memory to use; None follows what is free."
+    )
+    host_budget = _Size(
+        None, allow_none=True, help="Host memory to use; None follows what is free."
+    )
     progress = traitlets.Bool(True, help="Show a progress bar on long work.")
 
     def __setattr__(self, name: str, value: Any) -> None:

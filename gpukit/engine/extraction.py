@@ -60,7 +60,9 @@ def transformed(matrix: Any, rows: Any, values: Values) -> Any:
         data = matrix.data[ends[0] : ends[-1]].astype(np.float64)
         if values.factors is not None:
             data *= np.repeat(values.factors[rows[start : start + step]], np.diff(ends))
-        result.data[ends[0] : ends[-1]] = np.log1p(data) * values.log_gain if values.log_gain else data
+        result.data[ends[0] : ends[-1]] = (
+            np.log1p(data) * values.log_gain if values.log_gain else data
+        )
     return result
 
 

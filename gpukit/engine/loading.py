@@ -94,7 +94,9 @@ class Load:
             local = offsets[rows.start : rows.stop + 1] - offsets[rows.start]
             entries = genes[stored], values[stored]
             try:
-                parts.append(pack_rows(local, *entries, matrix.shape[1], self.layout, target, at // 4))
+                parts.append(
+                    pack_rows(local, *entries, matrix.shape[1], self.layout, target, at // 4)
+                )
             except BadEntryError as error:
                 error.row += rows.start
                 raise

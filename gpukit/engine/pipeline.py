@@ -55,13 +55,19 @@ class Counts:
         with progress.track(self.n_obs) as advance, closing(self._fetch_all(spans)) as fetched:
             for number, span in enumerate(spans):
                 self.at = span
-                block = next(fetched)
-                if block.span != span or block.buffer.nbytes != span.nbytes(block.layout):
+                block = next(fetched, None)
+                if (
+                    block is None
+                    or block.span != span
+                    or block.buffer.nbytes != span.nbytes(block.layout)
+                ):
                     raise self._unverified(span)
                 backend.checksum(block, checksums[number : number + 1])
                 yield block
                 backend.keep_pace()
                 advance(span.rows)
+            if extra := next(fetched, None):
+                raise self._unverified(extra.span)
         for number, checksum in enumerate(backend.to_host(checksums).tolist()):
             if checksum != store.receipts[number].checksum:
                 raise self._unverified(spans[number])
@@ -74,9 +80,11 @@ class Counts:
             self._ahead.pop().load.abandon()
 
     def _fetch_all(self, spans: list[Span]) -> Generator[Block]:
+        matrix = self.store.source.matrix
         missing = deque(n for n in range(len(spans)) if n not in self._working.blocks)
-        if any(number not in self.store.host.blocks for number in missing):
-            self.store.source.matrix.check_unchanged()
+        reads_source = any(number not in self.store.host.blocks for number in missing)
+        if reads_source:
+            matrix.check_unchanged()
         try:
             for number in range(len(spans)):
                 while missing and len(self._ahead) <= LOOKAHEAD:
@@ -85,8 +93,11 @@ class Counts:
                     yield self._working.blocks[number]
                 else:
                     yield self._finish_next()
+            if reads_source:
+                matrix.check_unchanged()
         finally:
             self.stop()
+            matrix.release_buffers()
 
     def _start(self, number: int, layout: Layout | None = None) -> _Fetch:
         store = self.store

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 import traceback
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 _log = logging.getLogger("gpukit")
 _ATTEMPTS = 4
+#: Budgets, stores and the GPU belong to the whole process, so one thread uses them at a time.
+engine_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,17 @@ def execute(
 
     `work` must change nothing but the store, since it may be cut short and run again.
     """
+    with engine_lock:
+        return _execute(name, store, footprint, result_bytes, work)
+
+
+def _execute(
+    name: str,
+    store: Store,
+    footprint: Callable[[str], Footprint],
+    result_bytes: int,
+    work: Callable[[Counts], _Result],
+) -> tuple[_Result, Cost]:
     backend, memory = current_backend()
     need = footprint(backend.name)
     need = replace(need, host=need.host + result_bytes)

@@ -143,7 +143,8 @@ class Store:
         """Get ready for a step, letting go of blocks that it could not use."""
         if chunk_size != self.chunk_size:
             self.release()
-            self.chunk_size, self.receipts, self._spans = chunk_size, {}, None
+            self.chunk_size, self._spans = chunk_size, None
+            self.receipts, self.remembered = {}, {}
         self._planned_for = self._plan_key(backend)
         epoch = None if memory is None else memory.epoch
         if epoch is not self._epoch:
@@ -158,7 +159,9 @@ class Store:
             self._spans = [
                 span
                 for start in range(0, size.n_obs, self.chunk_size)
-                for span in split_rows(offsets, start, min(start + self.chunk_size, size.n_obs), most)
+                for span in split_rows(
+                    offsets, start, min(start + self.chunk_size, size.n_obs), most
+                )
             ]
         return self._spans
 

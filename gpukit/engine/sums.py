@@ -174,7 +174,7 @@ def _run(counts: Counts, sums: _ByCell | _ByGene) -> Totals:
 
 def _remember(counts: Counts, key: Any, compute: Callable[[], _Result]) -> _Result:
     """Spare a pass that was just made, as filters and sliders ask the same thing again."""
-    remembered, key = counts.store.remembered, (counts.backend.name, counts.store.chunk_size, key)
+    remembered, key = counts.store.remembered, (counts.backend.name, key)
     result: _Result = remembered.pop(key) if key in remembered else compute()
     remembered[key] = result
     if len(remembered) > _REMEMBERED:

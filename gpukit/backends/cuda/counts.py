@@ -57,7 +57,9 @@ class CountKernels:
 
     def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
         function = _kernel("by_cell.cu", "cell_sums", block)
-        launch_flat(function, 32 * block.span.rows, _block(block), flags, out, np.int64(out.shape[1]))
+        launch_flat(
+            function, 32 * block.span.rows, _block(block), flags, out, np.int64(out.shape[1])
+        )
 
     def top_sums(self, block: Block, flags: Array, top: int, out: Array) -> None:
         function = _kernel("by_cell.cu", "top_sums", block)

@@ -17,7 +17,9 @@ def fuzzy_graph(ids: Array, distances: Array) -> tuple[Array, Array, Array]:
     """Return the symmetric connectivities as the three arrays of CSR."""
     size, count = ids.shape
     directed = cp.empty_like(distances)
-    launch_flat(kernel("fuzzy_graph.cu", "directed_weights"), size, distances, size, count, directed)
+    launch_flat(
+        kernel("fuzzy_graph.cu", "directed_weights"), size, distances, size, count, directed
+    )
 
     place_edges = kernel("fuzzy_graph.cu", "place_edges")
     lists = ids, directed, np.int64(ids.size), count

@@ -1,0 +1,201 @@
+"""`Dataset`, a thin front for the steps, the annotations and the store."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import time
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+from gpukit.backends.selection import backend_name
+from gpukit.config import settings
+from gpukit.dataset import export, script, standard, transition
+from gpukit.dataset.annotations import Annotations
+from gpukit.dataset.graph import GraphAnalysis
+from gpukit.dataset.history import Record, Stage, find_stage
+from gpukit.dataset.mirror import Mirror
+from gpukit.dataset.preprocessing import Preprocessing
+from gpukit.dataset.summary import Summary
+from gpukit.engine.budget import Footprint
+from gpukit.engine.session import engine_lock, execute
+from gpukit.engine.store import Store
+from gpukit.errors import DeviceError, GpukitError, InputError
+from gpukit.io import open_source
+from gpukit.steps.subset import Subset, resolve_positions
+from gpukit.steps.workflow import Workflow
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from anndata import AnnData
+
+    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.store import Residency
+    from gpukit.plan.plan import Plan
+    from gpukit.plot import Plots
+    from gpukit.steps.base import Step
+
+
+def open(source: Any, *, layer: str | None = None, use_raw: bool = False) -> Dataset:
+    """Open an h5ad file, a zarr store or an AnnData. Only the annotations are read.
+
+    `layer` or `use_raw` say where the counts are, if not in `X`. The source is never changed.
+    """
+    opened = open_source(source, layer=layer, use_raw=use_raw)
+    return Dataset(Store(opened), Annotations.of_source(opened), ())
+
+
+def _of_adata(name: str) -> Any:
+    return property(
+        lambda self: getattr(self.adata, name),
+        lambda self, value: setattr(self.adata, name, value),
+        doc=f"The same as `adata.{name}`.",
+    )
+
+
+class Dataset(Preprocessing, GraphAnalysis):
+    """Counts that never change, and everything that steps have made of them. See `gk.open`."""
+
+    obs, var, uns, shape = map(_of_adata, ("obs", "var", "uns", "shape"))
+    obsm, varm, obsp = map(_of_adata, ("obsm", "varm", "obsp"))
+    __iter__ = None  # Or Python would iterate by making a subset of each cell.
+
+    def __init__(self, store: Store, annotations: Annotations, stages: tuple[Stage, ...]) -> None:
+        self._store, self._mirror, self._stages = store, Mirror(annotations), stages
+        self._busy = threading.RLock()
+
+    @property
+    def adata(self) -> AnnData:
+        """The kept cells and genes with all annotations and results, and no `X`. Always the same object."""
+        return self._mirror.adata
+
+    @property
+    def history(self) -> tuple[Record, ...]:
+        """A record of each step so far."""
+        return tuple(stage.record for stage in self._stages)
+
+    @property
+    def residency(self) -> Residency:
+        """Where the counts are now."""
+        return self._store.residency
+
+    @property
+    def plot(self) -> Plots:
+        """Figures, as HoloViews objects."""
+        from gpukit.plot import Plots
+
+        return Plots(self)
+
+    def run(self, **parameters: Any) -> Self:
+        """Run the standard workflow, from QC to clusters and UMAP.
+
+        The keywords, with their defaults: `min_genes=200`, `max_genes=None`, `max_pct_mt=20`,
+        `min_cells=3`, `target_sum=1e4`, `n_top_genes=2000`, `batch_key=None`, `max_value=10`,
+        `n_comps=50`, `n_neighbors=15`, `resolution=1.0`, `umap=True`, `random_state=0`. None
+        leaves a threshold out. If a step fails, the ones before it stand.
+        """
+        with self._exclusive():
+            for planned in Workflow.of(parameters).steps():
+                if step := standard.as_applicable(planned, self._mirror.read()):
+                    self._apply(step)
+        return self
+
+    def estimate(self, **parameters: Any) -> Plan:
+        """Say what `run` with these keywords would take, without reading the counts."""
+        return standard.plan_for(self._store, self._mirror.read(), Workflow.of(parameters).steps())
+
+    def code(self) -> str:
+        """Return a script that replays the history, and marks any input that it cannot recreate."""
+        return script.write_script(self._store.source, self._stages)
+
+    def rewind(self, step: int | str = -1) -> Self:
+        """Go back to before a step, given by its index in `history` or by name (its first run)."""
+        with self._exclusive():
+            at = find_stage(self._stages, step)
+            earlier = transition.go_back(self._store, self._mirror.read(), self._stages[at].before)
+            self._commit(earlier, self._stages[:at])
+        return self
+
+    def __getitem__(self, index: Any) -> Dataset:
+        """Return a new dataset of some cells, or `[cells, genes]`, which shares the counts.
+
+        Each is a mask, names, positions or a slice.
+        """
+        parts = index if isinstance(index, tuple) else (index,)
+        if not 1 <= len(parts) <= 2:
+            raise InputError("Select with ds[cells] or ds[cells, genes].")
+        with self._exclusive():
+            now = self._mirror.read()
+            cells = resolve_positions(parts[0], now["obs"].index, "cells")
+            genes = resolve_positions((*parts, ...)[1], now["var"].index, "genes")
+            selection = script.spell_selection(now, cells, genes)
+            after, stage = self._advance(Subset(cells=cells, genes=genes), selection)
+            return Dataset(self._store, after.detached(), (*self._stages, stage))
+
+    def to_anndata(self, genes: Any = None) -> AnnData:
+        """Return a copy with `X` normalised and logged as far as was asked, and `layers["counts"]`.
+
+        `genes` is a mask, names or positions. A copy that would not fit is a `MemoryBudgetError`.
+        """
+        with self._exclusive():
+            now = self._mirror.read()
+            return export.to_anndata(self._store, now, transition.workload(now, "cpu"), genes)
+
+    def to_device(self) -> Self:
+        """Bring the counts to the GPU now, as far as the budget allows."""
+        if backend_name() != "cuda":
+            raise DeviceError(
+                "The backend is the CPU, so there is no device to bring the counts to."
+            )
+
+        def visit(counts: Counts) -> None:
+            for _ in counts.blocks():
+                pass
+
+        with self._exclusive():
+            held = self._mirror.annotations.nbytes()
+            execute("to_device", self._store, lambda _: Footprint(device=2**20), held, visit)
+        return self
+
+    def release(self) -> Self:
+        """Give back the memory that the counts take. The next step reads them again."""
+        with self._exclusive(), engine_lock:
+            self._store.release()
+        return self
+
+    def __repr__(self) -> str:
+        return self._summary().text()
+
+    def _repr_html_(self) -> str:
+        return self._summary().html()
+
+    def _summary(self) -> Summary:
+        return Summary(self._mirror.peek(), self.residency, self.history)
+
+    def _apply(self, step: Step) -> None:
+        with self._exclusive():
+            after, stage = self._advance(step)
+            self._commit(after, (*self._stages, stage))
+
+    def _advance(self, step: Step, selection: str | None = None) -> tuple[Annotations, Stage]:
+        started, now = time.perf_counter(), self._mirror.read()
+        after, user_inputs, cost = transition.advance(self._store, now, step)
+        seconds = time.perf_counter() - started
+        record = Record(step.name, copy.deepcopy(step.params), seconds, **vars(cost))
+        return after, Stage(
+            record, step, now.state, tuple(user_inputs), settings.chunk_size, selection
+        )
+
+    def _commit(self, annotations: Annotations, stages: tuple[Stage, ...]) -> None:
+        self._mirror.write(annotations)
+        self._stages = stages
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if not self._busy.acquire(blocking=False):
+            raise GpukitError("A step is running on this dataset. Wait for it, or cancel it.")
+        try:
+            yield
+        finally:
+            self._busy.release()

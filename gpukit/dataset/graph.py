@@ -1,0 +1,89 @@
+"""The methods of `Dataset` from neighbors on, with scanpy's arguments."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from gpukit.dataset.preprocessing import StepMethods
+from gpukit.steps.leiden import Leiden
+from gpukit.steps.neighbors import Neighbors
+from gpukit.steps.umap import Umap
+
+
+class GraphAnalysis(StepMethods):
+    """Each works in place and returns the dataset."""
+
+    def neighbors(
+        self,
+        n_neighbors: int = 15,
+        n_pcs: int | None = None,
+        *,
+        use_rep: str | None = None,
+        method: str = "umap",
+        metric: str | None = "euclidean",
+        random_state: int = 0,
+        key_added: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Find each cell's nearest neighbors in `obsm[use_rep]`, by default the PCs.
+
+        `metric` is "euclidean" or "cosine". Writes `obsp["distances"]`, with `n_neighbors - 1`
+        other cells a row, `obsp["connectivities"]` and `uns["neighbors"]`; with `key_added`,
+        `obsp["{key}_distances"]`, `obsp["{key}_connectivities"]` and `uns[key]`.
+        """
+        return self._call(
+            Neighbors,
+            locals(),
+            knn=(True,),
+            transformer=(None, "sklearn"),
+            metric_kwds=({},),
+            distances=(None,),
+        )
+
+    def leiden(
+        self,
+        resolution: float = 1,
+        *,
+        random_state: int = 0,
+        key_added: str = "leiden",
+        use_weights: bool = True,
+        n_iterations: int = 2,
+        neighbors_key: str | None = None,
+        obsp: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Cluster the graph. Writes `obs[key_added]`, with "0" the largest, and `uns[key_added]`."""
+        return self._call(
+            Leiden,
+            locals(),
+            flavor=("igraph", None),
+            directed=(False, None),
+            objective_function=("modularity",),
+            restrict_to=(None,),
+            adjacency=(None,),
+            partition_type=(None,),
+        )
+
+    def umap(
+        self,
+        *,
+        min_dist: float = 0.5,
+        spread: float = 1.0,
+        n_components: int = 2,
+        maxiter: int | None = None,
+        alpha: float = 1.0,
+        gamma: float = 1.0,
+        negative_sample_rate: int = 5,
+        init_pos: Any = "spectral",
+        random_state: int = 0,
+        a: float | None = None,
+        b: float | None = None,
+        key_added: str | None = None,
+        neighbors_key: str | None = "neighbors",
+        **other: Any,
+    ) -> Self:
+        """Embed the graph. Writes `obsm["X_umap"]` and `uns["umap"]`, or both under `key_added`.
+
+        `init_pos` is "spectral", "random", a key of `obsm`, or an array.
+        """
+        return self._call(Umap, locals(), method=("umap",))

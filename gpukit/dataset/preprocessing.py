@@ -1,0 +1,186 @@
+"""The methods of `Dataset` from QC to PCA, with scanpy's arguments."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Self
+
+from gpukit.errors import InputError
+from gpukit.steps.checks import flag, refuse_others
+from gpukit.steps.filters import FilterCells, FilterGenes
+from gpukit.steps.log1p import Log1p
+from gpukit.steps.normalize import NormalizeTotal
+from gpukit.steps.pca import Pca
+from gpukit.steps.qc import CalculateQcMetrics
+from gpukit.steps.scale import Scale
+from gpukit.steps.variable_genes import HighlyVariableGenes
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gpukit.steps.base import Step
+
+_NONE = (None,)
+
+
+class StepMethods(ABC):
+    """Turns a method's arguments into a step."""
+
+    @abstractmethod
+    def _apply(self, step: Step) -> None: ...
+
+    def _call(
+        self, step: type[Step], arguments: dict[str, Any], **harmless: tuple[Any, ...]
+    ) -> Self:
+        """`arguments` are the method's `locals()`; `harmless`, the values that `other` may have."""
+        refuse_others(step.name, arguments["other"], **harmless)
+        self._apply(step(**{item.name: arguments[item.name] for item in fields(step)}))
+        return self
+
+
+class Preprocessing(StepMethods):
+    """Each works in place and returns the dataset."""
+
+    def calculate_qc_metrics(
+        self,
+        *,
+        expr_type: str = "counts",
+        var_type: str = "genes",
+        qc_vars: str | Sequence[str] = (),
+        percent_top: Sequence[int] | None = None,
+        log1p: bool = True,
+        **other: Any,
+    ) -> Self:
+        """Measure cells and genes on the counts.
+
+        Writes to `obs`: `n_genes_by_counts`, `total_counts`, `pct_counts_in_top_{n}_genes` for each
+        of `percent_top`, and `total_counts_{v}` and `pct_counts_{v}` for "mt" and each boolean
+        column of `var` in `qc_vars`. Writes to `var`: `n_cells_by_counts`, `mean_counts`,
+        `pct_dropout_by_counts`, `total_counts` and, unless it is there, `mt`. With `log1p`, totals
+        and means get a `log1p_` twin.
+        """
+        return self._call(
+            CalculateQcMetrics, locals(), layer=_NONE, use_raw=(False,), parallel=_NONE
+        )
+
+    def filter_cells(
+        self,
+        *,
+        min_counts: float | None = None,
+        min_genes: float | None = None,
+        max_counts: float | None = None,
+        max_genes: float | None = None,
+        query: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Keep the cells within inclusive bounds, and for which `query` on `obs` is true.
+
+        A threshold given before, or a query on the same columns, is replaced, so cells can come
+        back. Writes `obs["n_genes"]` or `obs["n_counts"]`.
+        """
+        return self._call(FilterCells, locals())
+
+    def filter_genes(
+        self,
+        *,
+        min_counts: float | None = None,
+        min_cells: float | None = None,
+        max_counts: float | None = None,
+        max_cells: float | None = None,
+        query: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Keep the genes within inclusive bounds, and for which `query` on `var` is true.
+
+        Filters are replaced as in `filter_cells`. Writes `var["n_cells"]` or `var["n_counts"]`.
+        """
+        return self._call(FilterGenes, locals())
+
+    def normalize_total(
+        self,
+        target_sum: float | None = None,
+        *,
+        exclude_highly_expressed: bool = False,
+        max_fraction: float = 0.05,
+        key_added: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Give every cell the same total over the kept genes: by default, the median.
+
+        Writes the size factors to `obs[key_added]`, if that is given.
+        """
+        return self._call(NormalizeTotal, locals(), layer=_NONE, obsm=_NONE)
+
+    def log1p(self, *, base: float | None = None, **other: Any) -> Self:
+        """Take log(1 + x) of the values. Writes `uns["log1p"]`."""
+        chunking = {"chunked": (None, False, True), "chunk_size": _NONE}
+        return self._call(Log1p, locals(), layer=_NONE, obsm=_NONE, **chunking)
+
+    def highly_variable_genes(
+        self,
+        *,
+        n_top_genes: int | None = None,
+        min_disp: float = 0.5,
+        max_disp: float = math.inf,
+        min_mean: float = 0.0125,
+        max_mean: float = 3,
+        span: float = 0.3,
+        n_bins: int = 20,
+        flavor: str = "seurat",
+        subset: bool = False,
+        batch_key: str | None = None,
+        filter_unexpressed_genes: bool | None = None,
+        check_values: bool = True,
+        **other: Any,
+    ) -> Self:
+        """Mark the variable genes.
+
+        "seurat" and "cell_ranger" read logged values, and write to `var`: `highly_variable`,
+        `means`, `dispersions`, `dispersions_norm`. "seurat_v3" and "seurat_v3_paper" read the
+        counts, and write `highly_variable`, `highly_variable_rank`, `means`, `variances`,
+        `variances_norm`. `batch_key` adds `highly_variable_nbatches`, and for the first two
+        `highly_variable_intersection`. Also writes `uns["hvg"]`.
+        """
+        return self._call(HighlyVariableGenes, locals(), layer=_NONE)
+
+    def scale(
+        self, *, zero_center: bool = True, max_value: float | None = None, **other: Any
+    ) -> Self:
+        """Have PCA see each gene at unit variance. Writes `var["mean"]` and `var["std"]`."""
+        return self._call(Scale, locals(), layer=_NONE, obsm=_NONE, mask_obs=_NONE)
+
+    def pca(
+        self,
+        n_comps: int | None = None,
+        *,
+        zero_center: bool = True,
+        random_state: int = 0,
+        mask_var: Any = ...,
+        use_highly_variable: bool | None = None,
+        dtype: Any = "float32",
+        key_added: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Compute exact principal components: by default 50, of the variable genes if any are marked.
+
+        `mask_var` is a boolean column of `var`, a mask, or None for all genes. Writes
+        `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, or all three under `key_added`.
+        """
+        if use_highly_variable is not None:
+            if mask_var is not ...:
+                raise InputError("Give mask_var or use_highly_variable, not both.")
+            mask_var = (
+                "highly_variable" if flag("use_highly_variable", use_highly_variable) else None
+            )
+        return self._call(
+            Pca,
+            locals(),
+            svd_solver=(None, "auto", "arpack", "covariance_eigh", "full"),
+            chunked=(False, True),
+            chunk_size=_NONE,
+            return_info=(False,),
+            layer=_NONE,
+            obsm=_NONE,
+        )

@@ -1,0 +1,1 @@
+"""The footprints of steps, added up into a plan."""

@@ -1,0 +1,82 @@
+"""Bringing points to a backend in a form where float32 euclidean distance gives the metric."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array, Backend
+
+#: Coordinates that are converted at a time.
+STRIDE = 2**22
+
+
+@dataclass(frozen=True)
+class Points:
+    """float32 coordinates, none above 1 in size, so that no square overflows."""
+
+    coordinates: Array
+    metric: str
+    #: The power of two that they were divided by.
+    unit: float
+
+    def in_metric(self, distances: Array) -> Array:
+        """Turn euclidean distances between the coordinates into the metric's, in place."""
+        distances *= np.float32(self.unit)
+        if self.metric == "cosine":
+            distances *= distances / 2
+        return distances
+
+
+def prepare_points(backend: Backend, given: NDArray[Any], metric: str, label: str) -> Points:
+    """Convert a matrix of any real type. `label` is what messages call it."""
+    if given.dtype == np.float32 and metric == "euclidean":
+        coordinates = (
+            np.array(given, order="C") if backend.name == "cpu" else backend.asarray(given)
+        )
+    else:
+        coordinates = _converted(backend, given, metric)
+    largest = max(-float(coordinates.min()), float(coordinates.max()))
+    if not math.isfinite(largest):
+        rows = np.flatnonzero(~np.isfinite(given).all(axis=1))
+        if not len(rows):
+            raise InputError(f"{label} has values too large for float32.")
+        raise InputError(
+            f"{label} has NaN or infinity in {len(rows):,} rows, first in row {rows[0]:,}."
+        )
+    exponent = min(max(math.frexp(largest)[1], -120), 127)
+    coordinates *= np.float32(2.0**-exponent)
+    return Points(coordinates, metric, 2.0**exponent)
+
+
+def _converted(backend: Backend, given: NDArray[Any], metric: str) -> Array:
+    """Work in float64, and move the points to the origin before rounding them."""
+    xp, (size, dims) = backend.xp, given.shape
+    # A zero vector has no direction. In a dimension of its own, it is at right angles to all.
+    width = dims + (metric == "cosine")
+
+    def exact(rows: NDArray[Any]) -> Array:
+        part = xp.zeros((len(rows), width))
+        part[:, :dims] = backend.asarray(
+            rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+        )
+        if metric == "cosine":
+            part[:, dims] = ~(part != 0).any(axis=1)
+            part /= xp.sqrt((part * part).sum(axis=1, keepdims=True))
+        return part
+
+    coordinates, step = xp.empty((size, width), np.float32), max(1, STRIDE // width)
+    with np.errstate(all="ignore"):
+        sample = backend.to_host(exact(given[:: max(1, size // 256)]))
+        centre = backend.asarray(np.median(sample, axis=0))
+        for start in range(0, size, step):
+            coordinates[start : start + step] = exact(given[start : start + step]) - centre
+    return coordinates

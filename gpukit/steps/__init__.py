@@ -1,0 +1,1 @@
+"""One file a step: its parameters, its footprint and its run."""

@@ -1,0 +1,131 @@
+"""What a step is, what it is given, and what it gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+
+from gpukit.engine.sums import cell_totals
+from gpukit.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Mapping
+
+    from gpukit.blocks import ValueRange
+    from gpukit.engine.budget import Footprint
+    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.selection import Selection
+    from gpukit.steps.state import Axis, Basis, Key, State
+
+Origin = Literal["step", "source", "user"]
+
+
+class Tables(Protocol):
+    """The annotations as the user sees them: of the kept cells and genes."""
+
+    def __getitem__(self, slot: str) -> Any:
+        """Return a frame ("obs", "var") or a mapping ("obsm", "uns" and so on)."""
+
+    def origin(self, key: Key) -> Origin:
+        """Say whose the values of an entry are."""
+
+    def whole_column(self, axis: Axis, name: str, earlier: Any = None) -> Any:
+        """Return a column over the source's whole axis, from `earlier` where nothing is known."""
+
+
+@dataclass
+class Scene:
+    """What a step works from. It changes none of it."""
+
+    counts: Counts
+    state: State
+    tables: Tables
+    #: What was read that the user made, and a script therefore cannot.
+    user_inputs: list[Key] = field(default_factory=list)
+
+    def read(self, slot: str, name: str, *, asked_by: str) -> Any:
+        """Return an annotation, or say which argument named one that is missing."""
+        table = self.tables[slot]
+        if name not in table:
+            known = ", ".join(map(repr, list(table)[:30])) or "nothing"
+            raise InputError(f"{asked_by}: {name!r} is not in {slot}, which has {known}.")
+        if self.tables.origin((slot, name)) == "user":
+            self.user_inputs.append((slot, name))
+        return table[name]
+
+    def value_range(self) -> ValueRange:
+        """Return what kind of numbers the source holds, making a pass if none has yet."""
+        if self.counts.store.values is None:
+            cell_totals(self.counts, self.state.kept.var)
+        assert self.counts.store.values is not None
+        return self.counts.store.values
+
+    def require_counts(self, step: str) -> None:
+        """Refuse negative values."""
+        if (smallest := self.value_range().smallest) < 0:
+            raise InputError(
+                f"{step} needs counts, but {self.counts.store.source.label} has values down to "
+                f"{smallest:.3g}, so it was probably scaled. Open its counts, with layer= or "
+                "use_raw=True."
+            )
+
+
+@dataclass
+class Outcome:
+    """What a step made. The dataset takes it over only if the whole step succeeded."""
+
+    state: State
+    #: Columns are over the source's whole axis; arrays, over the kept cells or genes.
+    entries: dict[Key, Any] = field(default_factory=dict)
+    built_on: frozenset[Basis] = frozenset()
+    #: See `Made`. An entry without a recipe is like no other.
+    recipes: dict[Key, Hashable] = field(default_factory=dict)
+    covers: Selection | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The sizes that footprints are functions of."""
+
+    backend: str
+    #: The source's shape.
+    n_obs: int
+    n_vars: int
+    #: How many are kept.
+    cells: int
+    genes: int
+    #: Host bytes that the annotations take for each kept cell; a filter copies them.
+    bytes_a_cell: float = 0
+    #: How many genes each boolean column of `var` marks.
+    marked: Mapping[str, int] = field(default_factory=dict)
+    #: The width of each array in `obsm`.
+    widths: Mapping[str, int] = field(default_factory=dict)
+    #: The entries of each graph in `obsp`.
+    edges: Mapping[str, int] = field(default_factory=dict)
+    #: How many values each categorical column of `obs` takes.
+    levels: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Step(ABC):
+    """The fields are the arguments of the `Dataset` method of the same name, checked and plain."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def footprint(self, work: Workload) -> Footprint:
+        """Return the most memory that `run` and its results take, beside the counts."""
+
+    @abstractmethod
+    def run(self, scene: Scene) -> Outcome:
+        """Compute."""
+
+    def after(self, work: Workload) -> Workload:
+        """Foresee the sizes that the next step meets, erring upward."""
+        return work
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The arguments."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}

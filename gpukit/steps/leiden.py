@@ -1,0 +1,89 @@
+"""Leiden clusters."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gpukit.engine.budget import Footprint
+from gpukit.errors import InputError
+from gpukit.steps import checks
+from gpukit.steps.base import Outcome, Step
+from gpukit.steps.graphs import expected_edges, read_graph
+from gpukit.steps.state import DATA
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.steps.base import Scene, Workload
+
+
+@dataclass(kw_only=True)
+class Leiden(Step):
+    """Optimises modularity with igraph. Clusters are numbered from the largest."""
+
+    name: ClassVar[str] = "leiden"
+    resolution: float = 1
+    random_state: int = 0
+    key_added: str = "leiden"
+    use_weights: bool = True
+    n_iterations: int = 2
+    neighbors_key: str | None = None
+    obsp: str | None = None
+
+    def __post_init__(self) -> None:
+        self.resolution = checks.positive("resolution", self.resolution)
+        self.random_state = checks.seed(self.random_state)
+        self.key_added = checks.text("key_added", self.key_added)
+        self.use_weights = checks.flag("use_weights", self.use_weights)
+        self.n_iterations = checks.whole("n_iterations", self.n_iterations, -1)
+        self.neighbors_key = checks.text("neighbors_key", self.neighbors_key, optional=True)
+        self.obsp = checks.text("obsp", self.obsp, optional=True)
+        if self.n_iterations == 0:
+            raise InputError("n_iterations must be at least 1, or -1 to go on until nothing moves.")
+        if self.neighbors_key and self.obsp:
+            raise InputError("Give neighbors_key or obsp, not both.")
+
+    def footprint(self, work: Workload) -> Footprint:
+        edges = expected_edges(work, self.neighbors_key, self.obsp)
+        return Footprint(0, 140 * edges + 200 * work.cells, 4 * work.n_obs, reads_counts=False)
+
+    def run(self, scene: Scene) -> Outcome:
+        import pandas as pd
+
+        graph, read = read_graph(scene, self.neighbors_key, self.obsp)
+        labels, modularity = self._cluster(graph)
+        sizes = np.bincount(labels)
+        by_size = np.argsort(np.argsort(-sizes, kind="stable"))
+        cells = scene.state.kept.obs
+        names = [str(number) for number in range(len(sizes))]
+        params = {
+            name: getattr(self, name) for name in ("resolution", "random_state", "n_iterations")
+        }
+        entries = {
+            ("obs", self.key_added): pd.Categorical.from_codes(
+                cells.spread(by_size[labels], -1), names
+            ),
+            ("uns", self.key_added): {"params": params, "modularity": modularity},
+        }
+        return Outcome(scene.state, entries, DATA | {read}, covers=cells)
+
+    def _cluster(self, graph: Any) -> tuple[NDArray[np.intp], float]:
+        import igraph
+        from scipy import sparse
+
+        graph = graph.astype(np.float64) if self.use_weights else (graph != 0).astype(np.float64)
+        edges = sparse.triu(graph + graph.T - sparse.diags(graph.diagonal()), format="coo")
+        network = igraph.Graph(graph.shape[0], np.column_stack([edges.row, edges.col]))
+        options = {"weights": edges.data.tolist(), "resolution": self.resolution}
+        igraph.set_random_number_generator(random.Random(self.random_state))
+        try:
+            found = network.community_leiden(
+                "modularity", n_iterations=self.n_iterations, **options
+            )
+        finally:
+            igraph.set_random_number_generator(random)
+        return np.array(found.membership), network.modularity(found.membership, **options)

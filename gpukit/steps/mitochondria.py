@@ -1,0 +1,34 @@
+"""Finding the mitochondrial genes by their names."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.steps.base import Tables
+
+# "MT-CO1", "mt-Co1", the fly's "mt:CoI", and any of them after a genome, as in "GRCh38_MT-CO1".
+_MITOCHONDRIAL = r"(?:[a-z0-9]+_+)?mt[-:]"
+_SYMBOL_COLUMNS = r"(?:.*_)?(?:symbol|(?:gene|feature)?_?(?:short_)?(?:name|symbol))s?|genes?"
+
+
+def find_mitochondrial(tables: Tables, n_vars: int) -> NDArray[np.bool_]:
+    """Mark them over the whole axis: by the index or, if that names none, by a column of symbols."""
+    columns = tables["var"].columns
+    is_symbols = columns.astype(str).str.replace(r"[ .]", "_", regex=True)
+    for name in ("index", *columns[is_symbols.str.fullmatch(_SYMBOL_COLUMNS, case=False)]):
+        if (marks := _matches(tables.whole_column("var", name))).any():
+            return marks
+    return np.zeros(n_vars, bool)
+
+
+def _matches(names: Any) -> NDArray[np.bool_]:
+    import pandas as pd
+
+    return np.array(
+        pd.Series(names).astype(str).str.match(_MITOCHONDRIAL, case=False, na=False), bool
+    )

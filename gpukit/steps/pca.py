@@ -1,0 +1,177 @@
+"""Principal components."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gpukit.engine.budget import Footprint
+from gpukit.engine.sums import gene_moments
+from gpukit.engine.tiles import SCORE_BYTES, Tiled, tile_rows, tile_width
+from gpukit.errors import InputError
+from gpukit.steps import checks
+from gpukit.steps.base import Outcome, Step
+from gpukit.steps.eigen import MOST_GRAM_GENES, basis_size, leading_spectrum
+from gpukit.steps.scale import Scale
+from gpukit.steps.state import DATA
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.engine.selection import Selection
+    from gpukit.steps.base import Scene, Workload
+    from gpukit.steps.state import Scaling
+
+_USUAL_COMPONENTS = 50
+_MARKS = "highly_variable"
+
+
+@dataclass(kw_only=True)
+class Pca(Step):
+    """Exact PCA of the values, scaled if that was asked. `mask_var=...` means the variable genes."""
+
+    name: ClassVar[str] = "pca"
+    n_comps: int | None = None
+    zero_center: bool = True
+    random_state: int = 0
+    mask_var: Any = ...
+    dtype: Any = "float32"
+    key_added: str | None = None
+
+    def __post_init__(self) -> None:
+        self.n_comps = checks.whole("n_comps", self.n_comps, 1, optional=True)
+        self.zero_center = checks.flag("zero_center", self.zero_center)
+        self.random_state = checks.seed(self.random_state)
+        if isinstance(self.mask_var, str):
+            self.mask_var = checks.text("mask_var", self.mask_var)
+        elif self.mask_var is not None and self.mask_var is not ...:
+            self.mask_var = checks.marks("mask_var", self.mask_var, np.size(self.mask_var))
+        spelled = (
+            self.dtype if isinstance(self.dtype, str) else getattr(self.dtype, "__name__", None)
+        )
+        self.dtype = checks.choice("dtype", spelled or str(self.dtype), ("float32", "float64"))
+        self.key_added = checks.text("key_added", self.key_added, optional=True)
+
+    def footprint(self, work: Workload) -> Footprint:
+        genes = self._expected_genes(work)
+        count, width = min(self.n_comps or _USUAL_COMPONENTS, genes), tile_width(genes)
+        scores, rows = 4 * work.cells * count, tile_rows(work.cells, genes, work.backend)
+        kept = scores * np.dtype(self.dtype).itemsize // 4 + 8 * work.genes * count
+        host = (
+            kept + 32 * genes * count + 16 * work.n_obs + (scores if self.dtype != "float32" else 0)
+        )
+        tiling = 4 * rows * width + 12 * work.n_obs + 64 * work.n_vars
+        if genes <= MOST_GRAM_GENES:
+            # cuSOLVER takes a copy and room for four more; LAPACK works in place.
+            solving = max(tiling + 12 * width**2, (56 if work.backend == "cuda" else 16) * width**2)
+        else:
+            vectors = basis_size(count, genes)
+            solving = tiling + 20 * (rows + width) * vectors // 8
+            host += 32 * genes * vectors
+        projecting = tiling + min(scores, max(SCORE_BYTES, 4 * rows * count))
+        moments = Scale().footprint(work)
+        if work.backend == "cpu":
+            return Footprint(0, host + max(solving, projecting, moments.host), kept)
+        return Footprint(max(solving, projecting, moments.device), host + moments.host, kept)
+
+    def _expected_genes(self, work: Workload) -> int:
+        if isinstance(self.mask_var, np.ndarray):
+            return max(1, int(self.mask_var.sum()))
+        return max(
+            1, work.marked.get(_MARKS if self.mask_var is ... else self.mask_var, work.genes)
+        )
+
+    def after(self, work: Workload) -> Workload:
+        width = {self.key_added or "X_pca": self.n_comps or _USUAL_COMPONENTS}
+        return replace(work, widths={**work.widths, **width})
+
+    def run(self, scene: Scene) -> Outcome:
+        state, kept = scene.state, scene.state.kept
+        column = _MARKS if self.mask_var is ... else self.mask_var
+        mask_var = None if self.mask_var is ... and _MARKS not in scene.tables["var"] else column
+        genes = self._genes(scene, mask_var)
+        count = self._count(len(kept.obs), len(genes))
+        scores, loadings, variance, ratio = self._decompose(scene, genes, count)
+
+        params = {
+            "zero_center": self.zero_center,
+            "use_highly_variable": isinstance(mask_var, str) and mask_var == _MARKS,
+            "mask_var": mask_var,
+        }
+        obsm, varm, uns = (self.key_added,) * 3 if self.key_added else ("X_pca", "PCs", "pca")
+        entries = {
+            ("obsm", obsm): scores.astype(self.dtype, copy=False),
+            ("varm", varm): loadings,
+            ("uns", uns): {"params": params, "variance": variance, "variance_ratio": ratio},
+        }
+        built_on = DATA | {"scaling"} | ({("var", column)} if isinstance(column, str) else set())
+        return Outcome(state, entries, built_on)
+
+    def _genes(self, scene: Scene, mask_var: Any) -> Selection:
+        kept = scene.state.kept.var
+        if mask_var is None:
+            return kept
+        name = "mask_var"
+        if isinstance(mask_var, str):
+            name, mask_var = f"var[{mask_var!r}]", scene.read("var", mask_var, asked_by=name)
+        if not (marks := checks.marks(name, mask_var, len(kept))).any():
+            raise InputError(f"PCA has no genes to work on: {name} marks none.")
+        return kept.where(marks)
+
+    def _count(self, cells: int, genes: int) -> int:
+        most = min(cells, genes)
+        count = self.n_comps or max(1, min(_USUAL_COMPONENTS, most - 1))
+        if cells < 2 or count > most:
+            raise InputError(
+                f"{cells:,} cells by {genes:,} genes cannot give n_comps={count} components."
+            )
+        return count
+
+    def _decompose(self, scene: Scene, genes: Selection, count: int) -> tuple[NDArray[Any], ...]:
+        state, cells = scene.state, scene.state.kept.obs
+        moments = gene_moments(scene.counts, cells, state.values)
+        affine = _affine(state.scaling, moments.mean, centre=self.zero_center)
+        # A column of zeros is left out, so that its loadings are exactly zero.
+        shifted = affine[:, 0] != 0
+        matters = moments.variance > 0 if self.zero_center else (moments.squares > 0) | shifted
+        genes = genes.where(genes.take(matters))
+        loadings, variance = np.zeros((len(state.kept.var), count)), np.zeros(count)
+        if not (found := min(count, len(genes))):
+            return np.zeros((len(cells), count), np.float32), loadings, variance, variance.copy()
+
+        matrix = Tiled(scene.counts, cells, genes, state.values, affine[genes.positions])
+        spectrum = leading_spectrum(matrix, found, centre=self.zero_center, seed=self.random_state)
+        vectors = np.pad(spectrum.vectors, ((0, 0), (0, count - found)))
+        vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+        loadings[state.kept.var.ranks()[genes.positions]] = vectors
+        mean_score = spectrum.mean @ vectors
+        scores = matrix.times(vectors, -mean_score if self.zero_center else np.zeros(count))
+
+        scatter = np.pad(spectrum.eigenvalues, (0, count - found))
+        if not self.zero_center:
+            scatter -= len(cells) * mean_score**2
+        scatter = np.maximum(scatter, 0)
+        # Without centring, scanpy reports the variance of a population.
+        variance = scatter / (len(cells) - self.zero_center)
+        return scores, loadings, variance, scatter / (spectrum.scatter or 1)
+
+
+def _affine(scaling: Scaling | None, mean: NDArray[Any], *, centre: bool) -> NDArray[np.float64]:
+    """Return each gene's shift, gain and bounds.
+
+    Centred PCA is blind to a constant, so the shift is the mean: float32 tiles then lose nothing
+    to cancellation. The bounds move with it.
+    """
+    shift, gain = np.zeros(len(mean)), np.ones(len(mean))
+    low, high = np.full(len(mean), -np.inf), np.full(len(mean), np.inf)
+    if scaling is not None:
+        shift, gain = scaling.mean if scaling.zero_center else shift, 1 / scaling.std
+        if scaling.max_value is not None:
+            high[:] = scaling.max_value
+            low[:] = -scaling.max_value if scaling.zero_center else -np.inf
+    if centre:
+        moved = np.clip((mean - shift) * gain, low, high)
+        shift, low, high = shift + moved / gain, low - moved, high - moved
+    return np.column_stack([shift, gain, low, high])

@@ -1,0 +1,128 @@
+"""Quality metrics of cells and genes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import xxhash
+
+from gpukit.backends.protocol import SETS_AT_ONCE
+from gpukit.engine.sums import survey
+from gpukit.errors import warn
+from gpukit.steps import checks
+from gpukit.steps.base import Outcome, Step
+from gpukit.steps.mitochondria import find_mitochondrial
+from gpukit.steps.scratch import summing
+from gpukit.threads import map_threads
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Sequence
+
+    from numpy.typing import NDArray
+
+    from gpukit.engine.budget import Footprint
+    from gpukit.steps.base import Scene, Workload
+    from gpukit.steps.state import Axis
+
+
+@dataclass(kw_only=True)
+class CalculateQcMetrics(Step):
+    """Cells are measured over the kept genes, and genes over the kept cells.
+
+    Filtered ones are measured too, so that they have values when they come back.
+    """
+
+    name: ClassVar[str] = "calculate_qc_metrics"
+    expr_type: str = "counts"
+    var_type: str = "genes"
+    qc_vars: Sequence[str] = ()
+    percent_top: Sequence[int] | None = None
+    log1p: bool = True
+
+    def __post_init__(self) -> None:
+        self.expr_type = checks.text("expr_type", self.expr_type)
+        self.var_type = checks.text("var_type", self.var_type)
+        self.qc_vars = tuple(checks.text("qc_vars", name) for name in checks.several(self.qc_vars))
+        tops = {checks.whole("percent_top", top, 1) for top in checks.several(self.percent_top)}
+        self.percent_top = tuple(sorted(tops)) or None
+        self.log1p = checks.flag("log1p", self.log1p)
+
+    def footprint(self, work: Workload) -> Footprint:
+        sets, tops = len({"mt", *self.qc_vars}), len(self.percent_top or ())
+        kept = 16 * (4 + 3 * sets + tops)  # A snapshot of each column, and the user's copy.
+        on_backend = 40 * -(-sets // SETS_AT_ONCE) + 8 * tops + 20
+        return summing(work, a_cell=on_backend, a_gene=32, host_a_cell=kept + 24, kept_a_cell=kept)
+
+    def after(self, work: Workload) -> Workload:
+        added = self.footprint(work).kept / 2 / work.n_obs
+        return replace(work, bytes_a_cell=work.bytes_a_cell + added)
+
+    def run(self, scene: Scene) -> Outcome:
+        kept, outcome = scene.state.kept, Outcome(scene.state)
+        sets = self._gene_sets(scene, outcome)
+        tops = [min(top, len(kept.var)) for top in self.percent_top or ()]
+        members = [kept.var.take(marks) for marks in sets.values()]
+        found = survey(scene.counts, kept.obs, kept.var, members, tops)
+        scene.require_counts(self.name)
+
+        # Derived columns are computed side by side: at a million cells they outlast the pass.
+        columns: list[tuple[Axis, str, Hashable, Any]] = []
+
+        def add(axis: Axis, name: str, values: NDArray[Any], recipe: Hashable = "") -> None:
+            columns.append((axis, name, recipe, lambda: values))
+            if self.log1p:
+                columns.append((axis, f"log1p_{name}", recipe, lambda: np.log1p(values)))
+
+        def add_share(name: str, part: NDArray[Any], recipe: Hashable = "") -> None:
+            columns.append(("obs", name, recipe, lambda: _percent(part, found.cells.total)))
+
+        counts, genes = self.expr_type, self.var_type
+        add("obs", f"n_{genes}_by_{counts}", found.cells.detected)
+        add("obs", f"total_{counts}", found.cells.total)
+        for top, sums in zip(self.percent_top or (), found.in_top, strict=True):
+            add_share(f"pct_{counts}_in_top_{top}_{genes}", sums)
+        for (name, marks), sums in zip(sets.items(), found.in_sets, strict=True):
+            recipe = xxhash.xxh3_64_intdigest(marks.tobytes())
+            add("obs", f"total_{counts}_{name}", sums, recipe)
+            add_share(f"pct_{counts}_{name}", sums, recipe)
+        cells, detected = len(kept.obs), found.genes.detected
+        columns.append(("var", f"n_cells_by_{counts}", "", lambda: detected))
+        add("var", f"mean_{counts}", found.genes.total / cells)
+        columns.append(
+            ("var", f"pct_dropout_by_{counts}", "", lambda: (1 - detected / cells) * 100)
+        )
+        add("var", f"total_{counts}", found.genes.total)
+
+        computed = map_threads(lambda column: column[3](), columns)
+        for (axis, name, recipe, _), values in zip(columns, computed, strict=True):
+            outcome.entries[axis, name], outcome.recipes[axis, name] = values, recipe
+        return outcome
+
+    def _gene_sets(self, scene: Scene, outcome: Outcome) -> dict[str, NDArray[np.bool_]]:
+        """Return marks over the whole axis for each set, finding the mitochondrial one if need be."""
+        sets, var = {}, scene.tables["var"]
+        for name in self.qc_vars if "mt" in self.qc_vars else ("mt", *self.qc_vars):
+            if name == "mt" and (name not in var or scene.tables.origin(("var", name)) == "step"):
+                marks = find_mitochondrial(scene.tables, scene.counts.n_vars)
+                outcome.entries["var", name], outcome.recipes["var", name] = marks, ""
+            else:
+                scene.read("var", name, asked_by="qc_vars")
+                column = scene.tables.whole_column("var", name)
+                marks = checks.marks(f"var[{name!r}]", column, scene.counts.n_vars)
+            if name == "mt" and not marks.any():
+                warn(
+                    "No mitochondrial genes were found, so there is no pct_counts_mt. If there "
+                    "are some, mark them in ds.var['mt'] and run calculate_qc_metrics again."
+                )
+                continue
+            sets[name] = marks
+        return sets
+
+
+def _percent(part: NDArray[Any], whole: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):
+        share: NDArray[Any] = part / whole
+    share *= 100
+    return share

@@ -1,0 +1,68 @@
+"""The coordinates that distances between cells are measured in."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.engine.tiles import Tiled
+from gpukit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.steps.base import Scene, Workload
+    from gpukit.steps.state import Key
+
+# With so few genes, scanpy measures distances between the values themselves.
+_FEW_GENES = 50
+_MOST_GENES = 1024
+
+
+def _array_name(use_rep: str | None, n_pcs: int | None, genes: int) -> str:
+    return use_rep or ("X" if n_pcs == 0 or genes <= _FEW_GENES else "X_pca")
+
+
+def expected_width(work: Workload, use_rep: str | None, n_pcs: int | None) -> tuple[int, bool]:
+    """Return the dimensions, and whether they are read from the counts."""
+    name = _array_name(use_rep, n_pcs, work.genes)
+    if name == "X" and name not in work.widths:
+        return min(work.genes, _MOST_GENES), True
+    width = work.widths.get(name, 1)
+    return min(n_pcs or width, width), False
+
+
+def read_representation(
+    scene: Scene, use_rep: str | None, n_pcs: int | None
+) -> tuple[NDArray[Any], Key]:
+    """Return a row of real numbers for each kept cell, and where they came from."""
+    from scipy import sparse
+
+    name = _array_name(use_rep, n_pcs, len(scene.state.kept.var))
+    if name not in scene.tables["obsm"]:
+        if name == "X":
+            return _values(scene), ("obsm", name)
+        if use_rep is None:
+            raise InputError("There is no obsm['X_pca']. Run pca() first, or give use_rep.")
+    stored = scene.read("obsm", name, asked_by="use_rep")
+    if sparse.issparse(stored):
+        raise InputError(f"obsm[{name!r}] is sparse. Distances need a dense array.")
+    given = np.asarray(stored)
+    if given.ndim != 2 or given.dtype.kind not in "biuf" or not given.shape[1]:
+        raise InputError(f"obsm[{name!r}] must be a matrix of real numbers, a row a cell.")
+    if n_pcs is not None and not 1 <= n_pcs <= given.shape[1]:
+        raise InputError(f"n_pcs={n_pcs}, but obsm[{name!r}] has {given.shape[1]} columns.")
+    return given[:, :n_pcs], ("obsm", name)
+
+
+def _values(scene: Scene) -> NDArray[np.float32]:
+    kept, genes = scene.state.kept, len(scene.state.kept.var)
+    if genes > _MOST_GENES:
+        raise InputError(
+            f"Distances between the values themselves are limited to {_MOST_GENES:,} genes, and "
+            f"there are {genes:,}. Run pca() and use its result."
+        )
+    unchanged = np.tile([0, 1, -np.inf, np.inf], (genes, 1))
+    matrix = Tiled(scene.counts, kept.obs, kept.var, scene.state.values, unchanged)
+    return matrix.times(np.eye(genes), np.zeros(genes))

@@ -1,0 +1,127 @@
+"""What the steps so far have made of a source. Immutable, so history can keep every stage."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from gpukit.engine.selection import Selection
+from gpukit.engine.values import Values, same_array
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Mapping
+
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from gpukit.steps.base import Step
+
+Axis: TypeAlias = Literal["obs", "var"]
+#: A place in the AnnData: ("obs", "leiden"), ("obsm", "X_pca"), ("uns", "pca").
+Key: TypeAlias = tuple[str, str]
+#: What a result can be built on: a key, or "cells", "genes", "values" or "scaling".
+Basis: TypeAlias = Key | str
+
+AXES: tuple[Axis, Axis] = ("obs", "var")
+#: The slots of arrays, which are too large for history to keep, each with its axis.
+ARRAY_SLOTS: dict[str, Axis] = {"obsm": "obs", "obsp": "obs", "varm": "var", "varp": "var"}
+#: Every result that a change of cells, genes or values drops is built on these.
+DATA: frozenset[Basis] = frozenset({"cells", "genes", "values"})
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Cells and genes of the source."""
+
+    obs: Selection
+    var: Selection
+
+    def __getitem__(self, axis: Axis) -> Selection:
+        return self.obs if axis == "obs" else self.var
+
+    def with_axis(self, axis: Axis, selection: Selection) -> Kept:
+        """Replace one axis."""
+        return Kept(selection, self.var) if axis == "obs" else Kept(self.obs, selection)
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """One entry of the AnnData that a step made."""
+
+    step: Step
+    #: A column over the source's whole axis, or an entry of `uns`. None for an array.
+    value: Any
+    #: A change to any of these drops it. Snapshots have none.
+    built_on: frozenset[Basis] = frozenset()
+    #: Equal for columns that measure the same thing, whenever they were taken.
+    recipe: Hashable = None
+    #: Where a column holds real values, if not everywhere.
+    covers: Selection | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """A threshold or a query, and its verdict where it stands among the filters."""
+
+    axis: Axis
+    #: A threshold's keyword, or the columns that a query reads.
+    name: str | frozenset[str]
+    test: float | str
+    #: The columns that a query read, over the whole axis, each with its recipe.
+    columns: Mapping[str, tuple[Any, Hashable]] = field(default_factory=dict)
+    #: What an earlier version of a query turned down, and its columns no longer speak of.
+    barred: NDArray[np.bool_] | None = None
+    #: Over the whole axis. None until it has been evaluated.
+    passes: NDArray[np.bool_] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Each gene's mean and deviation, over the whole axis, and how they are used."""
+
+    mean: NDArray[np.float64]
+    std: NDArray[np.float64]
+    zero_center: bool
+    max_value: float | None
+
+    def same_as(self, other: Scaling | None) -> bool:
+        """Compare by value."""
+        return other is not None and all(map(same_array, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Masks, factors and results. The counts themselves never change."""
+
+    #: What filters start from: all of the source, or a subset.
+    base: Kept
+    kept: Kept
+    filters: tuple[Filter, ...] = ()
+    #: What each cell's counts are multiplied by, once normalised.
+    factors: NDArray[np.float64] | None = None
+    #: The base of the logarithm, once logged.
+    log_base: float | None = None
+    scaling: Scaling | None = None
+    made: Mapping[Key, Made] = field(default_factory=dict)
+
+    @classmethod
+    def untouched(cls, n_obs: int, n_vars: int) -> State:
+        """Return the state of a source that was just opened."""
+        everything = Kept(Selection.everything(n_obs), Selection.everything(n_vars))
+        return cls(everything, everything)
+
+    @property
+    def values(self) -> Values:
+        """The counts, normalised and logged as far as was asked."""
+        return Values(self.factors, 0.0 if self.log_base is None else 1 / math.log(self.log_base))
+
+    def differences(self, other: State) -> set[Basis]:
+        """Name what results could be built on that is not the same in the other state."""
+        same = {
+            "cells": self.kept.obs == other.kept.obs,
+            "genes": self.kept.var == other.kept.var,
+            "values": self.values == other.values,
+            "scaling": self.scaling.same_as(other.scaling) if self.scaling else not other.scaling,
+        }
+        return {name for name, unchanged in same.items() if not unchanged}

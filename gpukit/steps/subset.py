@@ -1,0 +1,97 @@
+"""Taking some cells and genes for good."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gpukit.engine.budget import Footprint
+from gpukit.engine.selection import Selection
+from gpukit.errors import InputError
+from gpukit.steps import checks
+from gpukit.steps.base import Outcome, Step
+from gpukit.steps.state import Kept
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import NDArray
+
+    from gpukit.steps.base import Scene, Workload
+
+
+@dataclass(kw_only=True, eq=False)
+class Subset(Step):
+    """Positions among the kept cells and genes; None is all. Filters start afresh from these."""
+
+    name: ClassVar[str] = "subset"
+    cells: NDArray[np.intp] | None = None
+    genes: NDArray[np.intp] | None = None
+
+    def footprint(self, work: Workload) -> Footprint:
+        cells = work.cells if self.cells is None else len(self.cells)
+        copied = int(cells * (16 + work.bytes_a_cell))
+        return Footprint(0, copied + 8 * work.n_obs, copied, reads_counts=False)
+
+    def run(self, scene: Scene) -> Outcome:
+        before = scene.state.kept
+        kept = Kept(
+            *(
+                among if picked is None else Selection(among.positions[picked], among.extent)
+                for among, picked in ((before.obs, self.cells), (before.var, self.genes))
+            )
+        )
+        return Outcome(replace(scene.state, base=kept, kept=kept, filters=()))
+
+
+def resolve_positions(index: Any, names: pd.Index, noun: str) -> NDArray[np.intp] | None:
+    """Turn a slice, a mask, names or positions into distinct positions; None when that is all."""
+    import pandas as pd
+
+    size = len(names)
+    if index is Ellipsis:
+        return None
+    if isinstance(index, slice):
+        by_name = isinstance(index.start, str) or isinstance(index.stop, str)
+        try:
+            picked = np.arange(size)[
+                names.slice_indexer(index.start, index.stop, index.step) if by_name else index
+            ]
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{index} does not select {noun}: {error}") from None
+    else:
+        if np.ndim(index) > 1 or isinstance(index, bool | set | dict):
+            raise InputError(f"Select {noun} by a mask, names, positions or a slice.")
+        given = pd.Series(index if np.ndim(index) else [index])
+        kind = pd.api.types.infer_dtype(
+            given.astype(object) if given.dtype == "category" else given
+        )
+        if kind == "boolean":
+            if isinstance(index, pd.Series) and len(index) == size:
+                _require_same_order(index.index, names, noun)
+            picked = np.flatnonzero(checks.marks(f"A mask of {noun}", given, size))
+        elif kind == "integer":
+            picked = given.to_numpy(np.intp)
+            if outside := picked[(picked < -size) | (picked >= size)].tolist():
+                raise InputError(f"There are {size:,} {noun}, so none is at position {outside[0]}.")
+            picked = picked % size
+        elif kind == "string" or given.empty:
+            picked = names.get_indexer_for(pd.Index(given.astype(str)))
+            if (picked < 0).any():
+                unknown = given[~given.isin(names)].tolist()
+                raise InputError(f"These {noun} are not in the dataset: {unknown[:5]}.")
+        else:
+            raise InputError(
+                f"Select {noun} by a mask, names, positions or a slice, not {kind} values."
+            )
+    if not len(picked):
+        raise InputError(f"The selection holds no {noun}.")
+    if np.bincount(picked).max() > 1:
+        raise InputError(f"The selection names some {noun} twice.")
+    return None if np.array_equal(picked, np.arange(size)) else picked
+
+
+def _require_same_order(labels: pd.Index, names: pd.Index, noun: str) -> None:
+    if labels.dtype.kind not in "iu" and not labels.equals(names):
+        raise InputError(f"The mask is labelled with other {noun}, or in another order.")

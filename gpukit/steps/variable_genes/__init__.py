@@ -1,0 +1,5 @@
+"""Choosing the variable genes."""
+
+from gpukit.steps.variable_genes.step import HighlyVariableGenes
+
+__all__ = ["HighlyVariableGenes"]

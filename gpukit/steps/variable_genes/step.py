@@ -1,0 +1,165 @@
+"""The step itself: its arguments, its batches, and the flavor that it hands over to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gpukit.engine.sums import gene_moments, grouped_moments
+from gpukit.engine.values import Values
+from gpukit.errors import InputError, warn
+from gpukit.steps import checks
+from gpukit.steps.base import Outcome, Step
+from gpukit.steps.filters import apply_filters, with_filters
+from gpukit.steps.groups import group_cells
+from gpukit.steps.scratch import summing
+from gpukit.steps.state import DATA, Filter
+from gpukit.steps.variable_genes.dispersion import DispersionRule
+from gpukit.steps.variable_genes.variance import rank_by_variance
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.engine.budget import Footprint
+    from gpukit.engine.selection import Selection
+    from gpukit.steps.base import Scene, Workload
+    from gpukit.steps.state import Kept
+
+MARKS = "var", "highly_variable"
+_ON_COUNTS = "seurat_v3", "seurat_v3_paper"
+_CUTOFFS = "min_disp", "max_disp", "min_mean", "max_mean"
+# No logarithm of a count comes near this.
+_LARGEST_LOGARITHM = 50
+_ASSUMED_BATCHES = 100
+
+
+@dataclass(kw_only=True)
+class HighlyVariableGenes(Step):
+    """Marks genes in `var["highly_variable"]`."""
+
+    name: ClassVar[str] = "highly_variable_genes"
+    n_top_genes: int | None = None
+    min_disp: float = 0.5
+    max_disp: float = math.inf
+    min_mean: float = 0.0125
+    max_mean: float = 3
+    span: float = 0.3
+    n_bins: int = 20
+    flavor: str = "seurat"
+    subset: bool = False
+    batch_key: str | None = None
+    filter_unexpressed_genes: bool | None = None
+    check_values: bool = True
+
+    def __post_init__(self) -> None:
+        self.n_top_genes = checks.whole("n_top_genes", self.n_top_genes, 1, optional=True)
+        for name in _CUTOFFS:
+            setattr(self, name, checks.number(name, getattr(self, name)))
+        self.span = checks.positive("span", self.span, 1)
+        self.n_bins = checks.whole("n_bins", self.n_bins, 1, 10**6)
+        self.flavor = checks.choice("flavor", self.flavor, ("seurat", "cell_ranger", *_ON_COUNTS))
+        self.subset = checks.flag("subset", self.subset)
+        self.batch_key = checks.text("batch_key", self.batch_key, optional=True)
+        self.check_values = checks.flag("check_values", self.check_values)
+        if (skip := self.filter_unexpressed_genes) is not None:
+            self.filter_unexpressed_genes = checks.flag("filter_unexpressed_genes", skip)
+        has_cutoffs = any(getattr(self, name) != getattr(type(self), name) for name in _CUTOFFS)
+        if has_cutoffs and (self.n_top_genes or self.flavor in _ON_COUNTS):
+            warn("The top genes are chosen, so the cutoffs of mean and dispersion are not used.")
+
+    def footprint(self, work: Workload) -> Footprint:
+        batches = work.levels.get(self.batch_key, _ASSUMED_BATCHES) if self.batch_key else 1
+        host = 4 + (48 if self.batch_key else 0) + (work.bytes_a_cell if self.subset else 0)
+        need = summing(work, a_cell=12, a_gene=32 * batches, host_a_cell=host, kept_a_cell=0)
+        return replace(need, host=need.host + 100 * batches * work.n_vars)
+
+    def after(self, work: Workload) -> Workload:
+        chosen = min(self._top or work.genes, work.genes)
+        genes = chosen if self.subset else work.genes
+        return replace(work, genes=genes, marked={**work.marked, MARKS[1]: chosen})
+
+    @property
+    def _top(self) -> int | None:
+        return self.n_top_genes or (2000 if self.flavor in _ON_COUNTS else None)
+
+    def run(self, scene: Scene) -> Outcome:
+        state, name = scene.state, frozenset({MARKS[1]})
+        others = [it for it in state.filters if (it.axis, it.name) != ("var", name)]
+        # Run again, this chooses among the same genes as before, and not among those it chose.
+        repeated = MARKS in state.made and state.made[MARKS].step == self
+        among = apply_filters(scene, others).state.kept if self.subset or repeated else state.kept
+        columns = self._columns(scene, among)
+        if not columns[MARKS[1]].any():
+            warn("No gene is marked as variable. Loosen the cutoffs, or give n_top_genes.")
+
+        fill = {"b": False, "i": 0, "f": np.nan}
+        whole = {key: among.var.spread(it, fill[it.dtype.kind]) for key, it in columns.items()}
+        if self.subset:
+            chosen = Filter("var", name, MARKS[1], {MARKS[1]: (whole[MARKS[1]], object())})
+            state = apply_filters(scene, with_filters(state.filters, [chosen])).state
+        # Another flavor's columns would be stale.
+        made = {key: it for key, it in state.made.items() if it.step.name != self.name}
+        entries: dict[tuple[str, str], Any] = {("var", key): it for key, it in whole.items()}
+        entries["uns", "hvg"] = {"flavor": self.flavor}
+        built_on = DATA - {"values"} if self.flavor in _ON_COUNTS else DATA
+        return Outcome(replace(state, made=made), entries, built_on, covers=among.var)
+
+    def _columns(self, scene: Scene, among: Kept) -> dict[str, NDArray[Any]]:
+        batches = self._batches(scene, among.obs)
+        if self.flavor in _ON_COUNTS:
+            scene.require_counts(f"flavor={self.flavor!r}")
+            if self.check_values and scene.value_range().fractional:
+                warn(
+                    f"flavor={self.flavor!r} expects counts, but some values are not whole numbers."
+                )
+            columns = rank_by_variance(
+                *(scene.counts, batches, among.var),
+                n_top_genes=self._top or 0,
+                span=self.span,
+                votes_first=self.flavor == "seurat_v3_paper",
+            )
+            if self.batch_key is None:
+                del columns["highly_variable_nbatches"]
+            return columns
+
+        values = _unlogged(scene) if self.flavor == "seurat" else scene.state.values
+        bounds = (self.min_mean, self.max_mean), (self.min_disp, self.max_disp)
+        rule = DispersionRule(self.flavor, self.n_bins, self.n_top_genes, *bounds)
+        if self.batch_key is None:
+            moments = gene_moments(scene.counts, among.obs, values).of(among.var)
+            columns = rule.of_one_batch(
+                moments, skip_unexpressed=bool(self.filter_unexpressed_genes)
+            )
+        else:
+            each = grouped_moments(scene.counts, list(batches.values()), values)
+            columns = rule.of_batches([moments.of(among.var) for moments in each])
+        columns["dispersions_norm"] = columns["dispersions_norm"].astype(np.float32)
+        return columns
+
+    def _batches(self, scene: Scene, cells: Selection) -> dict[str, Selection]:
+        batches = {"the dataset": cells}
+        if self.batch_key is not None:
+            groups = group_cells(scene, self.batch_key, asked_by="batch_key")
+            batches = {f"batch {label!r} of {self.batch_key!r}": it for label, it in groups.items()}
+        for name, batch in batches.items():
+            if len(batch) < 2:
+                raise InputError(f"A variance needs two cells, but {name} has one.")
+        return batches
+
+
+def _unlogged(scene: Scene) -> Values:
+    """Return the values from before the logarithm, whether gpukit took it or the source had."""
+    state = scene.state
+    if state.log_base is not None:
+        return Values(state.factors)
+    seen = scene.value_range()
+    if state.factors is not None or not seen.fractional or seen.largest > _LARGEST_LOGARITHM:
+        raise InputError(
+            "flavor='seurat' needs logged values, and these were not logged. Run normalize_total() "
+            "and log1p() first, or use flavor='seurat_v3', which reads counts."
+        )
+    base = dict(scene.tables["uns"].get("log1p") or {}).get("base")
+    return Values(exp_gain=math.log(base) if base else 1.0)

@@ -1,0 +1,93 @@
+"""The Seurat 3 flavors: variance of counts, standardised by a fitted trend and clipped."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.engine.sums import Moments, grouped_moments
+from gpukit.engine.values import Values
+from gpukit.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from numpy.typing import NDArray
+
+    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.selection import Selection
+
+# A local parabola needs more points than its three coefficients; with fewer, loess can crash.
+_LEAST_LOCAL_POINTS = 4
+
+
+def rank_by_variance(
+    counts: Counts,
+    batches: Mapping[str, Selection],
+    genes: Selection,
+    *,
+    n_top_genes: int,
+    span: float,
+    votes_first: bool,
+) -> dict[str, NDArray[Any]]:
+    """Return the columns of `var`. `batches` are keyed by what a message should call them."""
+    groups = list(batches.values())
+    raw = [moments.of(genes) for moments in grouped_moments(counts, groups, Values())]
+    expected = [_expected_variance(it, span, name) for name, it in zip(batches, raw, strict=True)]
+    ceilings = np.stack(
+        [
+            genes.spread(np.sqrt(variance * it.size) + it.mean, np.inf)
+            for it, variance in zip(raw, expected, strict=True)
+        ]
+    )
+    clipped = [moments.of(genes) for moments in grouped_moments(counts, groups, Values(), ceilings)]
+    standardised = np.stack(
+        [
+            (it.size * it.mean**2 + low.squares - 2 * low.sums * it.mean)
+            / ((it.size - 1) * variance)
+            for it, low, variance in zip(raw, clipped, expected, strict=True)
+        ]
+    )
+
+    ranks = np.argsort(np.argsort(-standardised.astype(np.float32), kind="stable"))
+    among_top = np.ma.masked_greater_equal(ranks.astype(np.float32), n_top_genes)
+    votes, rank = among_top.count(axis=0), np.ma.median(among_top, axis=0).filled(np.nan)
+    chosen = np.zeros(len(genes), bool)
+    chosen[np.lexsort((rank, -votes) if votes_first else (-votes, rank))[:n_top_genes]] = True
+    overall = Moments(
+        sum(it.size for it in raw),
+        np.sum([it.sums for it in raw], axis=0),
+        np.sum([it.squares for it in raw], axis=0),
+    )
+    return {
+        "highly_variable": chosen,
+        "highly_variable_rank": rank,
+        "means": overall.mean,
+        "variances": overall.variance,
+        "variances_norm": standardised.mean(axis=0),
+        "highly_variable_nbatches": votes,
+    }
+
+
+def _expected_variance(moments: Moments, span: float, batch: str) -> NDArray[np.float64]:
+    from skmisc.loess import loess
+
+    variance = moments.variance
+    varying, logged = (variance > 0) & (moments.mean > 0), np.zeros(len(variance))
+    means = np.log10(moments.mean[varying])
+    try:
+        if min(len(means) * span, len(np.unique(means))) < _LEAST_LOCAL_POINTS:
+            raise ValueError(
+                f"{len(means):,} genes vary, with {len(np.unique(means)):,} distinct means"
+            )
+        model = loess(means, np.log10(variance[varying]), span=span, degree=2)
+        model.fit()
+    except ValueError as error:
+        cause = error.args[0].decode() if isinstance(error.args[0], bytes) else error.args[0]
+        raise InputError(
+            f"No trend of variance can be fitted to {batch}, with {moments.size:,} cells "
+            f"({cause.strip()}). Filter out rare genes or small batches, or raise span."
+        ) from None
+    logged[varying] = model.outputs.fitted_values
+    return 10**logged
