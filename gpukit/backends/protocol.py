@@ -100,7 +100,7 @@ class Backend(Protocol):
     def densify(
         self, block: Block, rows: Array, reading: Reading, columns: Columns, out: Array
     ) -> None:
-        """Write these rows into the float32 tile `out`."""
+        """Write these rows into the float32 tile `out`, whose width is a multiple of four."""
 
     def add_gram(self, tile: Array, out: Array) -> None:
         """Add `tile.T @ tile` to the float64 `out`; only the lower triangle need be right."""

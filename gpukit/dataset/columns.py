@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _LEAST_THREADED_ROWS = 100_000
+_PYTHON_TEXT_BYTES = 80
 
 
 def array_of(column: Any) -> Any:
@@ -90,8 +91,18 @@ def take_array(array: Any, rows: NDArray[Any], *, square: bool) -> Any:
 
 def nbytes(value: Any) -> int:
     """Return the memory of an array, a graph or a frame; of text, roughly."""
-    if hasattr(value, "indptr"):
-        return int(value.data.nbytes + value.indices.nbytes + value.indptr.nbytes)
-    if hasattr(value, "columns"):
-        return sum(nbytes(column) for _, column in value.items()) + nbytes(value.index)
+    import pandas as pd
+    from scipy import sparse
+
+    # Not by `hasattr`: pandas looks unknown attributes up among the row names, hashing them all.
+    if isinstance(value, pd.DataFrame):
+        row = sum(getattr(kind, "itemsize", 8) for kind in value.dtypes)
+        return int(len(value) * row + _index_bytes(value.index))
+    if sparse.issparse(value):
+        return int(value.nnz * (value.dtype.itemsize + 4) + 4 * value.shape[0])
     return int(getattr(value, "nbytes", 0))
+
+
+def _index_bytes(index: pd.Index) -> int:
+    objects = index.dtype == object or getattr(index.dtype, "storage", None) == "python"
+    return len(index) * _PYTHON_TEXT_BYTES if objects else int(index.nbytes)

@@ -21,7 +21,6 @@ from gpukit.engine.budget import Footprint
 from gpukit.engine.session import engine_lock, execute
 from gpukit.engine.store import Store
 from gpukit.errors import DeviceError, GpukitError, InputError
-from gpukit.io import open_source
 from gpukit.steps.subset import Subset, resolve_positions
 from gpukit.steps.workflow import Workflow
 
@@ -35,15 +34,6 @@ if TYPE_CHECKING:
     from gpukit.plan.plan import Plan
     from gpukit.plot import Plots
     from gpukit.steps.base import Step
-
-
-def open(source: Any, *, layer: str | None = None, use_raw: bool = False) -> Dataset:
-    """Open an h5ad file, a zarr store or an AnnData. Only the annotations are read.
-
-    `layer` or `use_raw` say where the counts are, if not in `X`. The source is never changed.
-    """
-    opened = open_source(source, layer=layer, use_raw=use_raw)
-    return Dataset(Store(opened), Annotations.of_source(opened), ())
 
 
 def _of_adata(name: str) -> Any:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import cupy as cp
+from cupy import cublas
 
 from gpukit.backends.cuda import graph, transfer
 from gpukit.backends.cuda.counts import CountKernels
@@ -75,7 +76,11 @@ class CudaBackend(CountKernels):
         self._pace.record()
 
     def add_gram(self, tile: Array, out: Array) -> None:
-        out += tile.T @ tile
+        # Data-centre GPUs multiply float64 on tensor cores, faster than they do float32.
+        if self.card.has_fast_float64 and not self.portable:
+            cublas.syrk("T", tile.astype(cp.float64), out, beta=1.0, lower=True)
+        else:
+            out += cublas.syrk("T", tile, cp.zeros(out.shape, cp.float32), lower=True)
 
     def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         values, vectors = cp.linalg.eigh(matrix, UPLO="L")

@@ -26,6 +26,7 @@ _READING = np.dtype(
 )
 # With the kernel's own arrays, this stays under the 48 kB that every GPU grants.
 _GENE_SUM_BYTES = 45 * 1024
+_DENSE_WINDOW = 8192
 _LEAST_ROWS_A_SHARE = 32
 _MOST_ROWS_A_SHARE = 2**24 - 1
 
@@ -75,11 +76,15 @@ class CountKernels:
     def densify(
         self, block: Block, rows: Array, reading: Reading, columns: Columns, out: Array
     ) -> None:
-        launch_flat(
+        width = out.shape[1]
+        window = min(width, _DENSE_WINDOW)
+        launch(
             _kernel("by_cell.cu", "densify", block),
-            32 * len(rows),
-            *(_block(block), rows, len(rows), _reading(reading)),
-            *(columns.of_gene, columns.affine, columns.background, out.shape[1], out),
+            (len(rows), ceil_div(width, window)),
+            128,
+            *(_block(block), rows, _reading(reading)),
+            *(columns.of_gene, columns.affine, columns.background, width, window, out),
+            shared=4 * window,
         )
 
     def _sum_by_gene(

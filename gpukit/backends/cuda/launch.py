@@ -20,13 +20,15 @@ class Card:
     name: str
     capability: tuple[int, int]
     multiprocessors: int
+    has_fast_float64: bool
 
     @classmethod
     def read(cls, device: int) -> Card:
         """Ask the driver."""
         about = cp.cuda.runtime.getDeviceProperties(device)
         capability = about["major"], about["minor"]
-        return cls(about["name"].decode(), capability, about["multiProcessorCount"])
+        fast_float64 = capability in ((8, 0), (9, 0), (10, 0))
+        return cls(about["name"].decode(), capability, about["multiProcessorCount"], fast_float64)
 
 
 @cache

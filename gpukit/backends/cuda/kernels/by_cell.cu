@@ -54,55 +54,44 @@ KERNEL top_sums(Block block, const u8* __restrict__ flags, int top, double* out)
 
 struct __align__(16) Affine { double shift, gain, low, high; };
 
-KERNEL densify(Block block, const int* rows, int n_rows, Reading reading,
-               const int* __restrict__ column_of_gene, const Affine* __restrict__ affine,
-               const float* __restrict__ background, int n_columns, float* out) {
-    // Few genes are wanted, so their entries queue until a whole warp can transform them.
-    __shared__ int queued_columns[8][64];
-    __shared__ Value queued_values[8][64];
-    const i64 line = warp_in_grid();
-    if (line >= n_rows) return;
-    const int lane = lane_id(), row = rows[line] - block.first_row;
-    int* columns = queued_columns[threadIdx.x / 32];
-    Value* values = queued_values[threadIdx.x / 32];
-    out += line * n_columns;
-    for (int column = lane; column < n_columns; column += 32) out[column] = background[column];
-
-    const double factor = reading.factor(rows[line]);
-    int head = 0, tail = 0;
-    auto drain = [&]() {
-        __syncwarp();
-        if (head + lane < tail) {
-            const int slot = (head + lane) & 63;
-            const Affine map = affine[columns[slot]];
-            const double value = (reading.transform(values[slot], factor) - map.shift) * map.gain;
-            out[columns[slot]] = fmin(fmax(value, map.low), map.high);
-        }
-        head += 32;
-        __syncwarp();
-    };
+// A thread block builds a window of one row's columns in shared memory, so that memory sees only
+// whole writes. The grid is rows by windows.
+KERNEL densify(Block block, const int* rows, Reading reading, const int* __restrict__ column_of_gene,
+               const Affine* __restrict__ affine, const float* __restrict__ background,
+               int n_columns, int window, float* out) {
+    extern __shared__ __align__(16) float line[];
+    const int row = rows[blockIdx.x], first = blockIdx.y * window;
+    const int start = block.offsets[row - block.first_row], stop = block.offsets[row - block.first_row + 1];
+    const double factor = reading.factor(row);
+    const u32 width = min(window, n_columns - first);
+    for (int i = threadIdx.x; i < width / 4; i += blockDim.x)
+        ((float4*)line)[i] = ((const float4*)(background + first))[i];
+    __syncthreads();
 
     constexpr int IN_FLIGHT = 4;
-    const int stop = block.offsets[row + 1];
-    for (int at = block.offsets[row]; at < stop; at += 32 * IN_FLIGHT) {
+    for (int at = start + threadIdx.x; at < stop; at += IN_FLIGHT * blockDim.x) {
         Entry loaded[IN_FLIGHT];
-        int column[IN_FLIGHT];
+        u32 columns[IN_FLIGHT], wanted = 0;
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = load_entry(block, at + 32 * i + lane, stop);
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT; ++i)
-            column[i] = loaded[i].value != 0 ? column_of_gene[loaded[i].gene] : -1;
+        for (int i = 0; i < IN_FLIGHT; ++i) loaded[i] = load_entry(block, at + i * blockDim.x, stop);
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; ++i) {
-            const u32 wanted = __ballot_sync(WHOLE_WARP, column[i] >= 0);
-            if (column[i] >= 0) {
-                const int slot = (tail + __popc(wanted & ((1u << lane) - 1))) & 63;
-                columns[slot] = column[i];
-                values[slot] = loaded[i].value;
-            }
-            tail += __popc(wanted);
-            if (tail - head >= 32) drain();
+            columns[i] = (loaded[i].value != 0 ? column_of_gene[loaded[i].gene] : -1) - first;
+            wanted |= (columns[i] < width) << i;
+        }
+        // Few genes are wanted. Each lane takes its next one, so that lanes transform together.
+        for (; wanted; wanted &= wanted - 1) {
+            u32 column = 0;
+            Value stored = 0;
+#pragma unroll
+            for (int i = IN_FLIGHT - 1; i >= 0; --i)
+                if (wanted >> i & 1) column = columns[i], stored = loaded[i].value;
+            const Affine map = affine[first + column];
+            const double value = (reading.transform(stored, factor) - map.shift) * map.gain;
+            line[column] = fmin(fmax(value, map.low), map.high);
         }
     }
-    drain();
+    __syncthreads();
+    float4* target = (float4*)(out + (i64)blockIdx.x * n_columns + first);
+    for (int i = threadIdx.x; i < width / 4; i += blockDim.x) target[i] = ((const float4*)line)[i];
 }
