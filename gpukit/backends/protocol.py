@@ -133,8 +133,9 @@ class DeviceWriter(Protocol):
 class DeviceMemory(Protocol):
     """The memory of a backend that is not the host's."""
 
-    #: Changes when buffers from before can no longer stay.
-    epoch: object
+    @property
+    def epoch(self) -> object:
+        """Changes when buffers from before can no longer stay."""
 
     def writer(self, nbytes: int) -> DeviceWriter:
         """Allocate a block's buffer."""

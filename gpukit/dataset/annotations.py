@@ -38,7 +38,7 @@ class Annotations:
     @classmethod
     def of_source(cls, source: Source) -> Annotations:
         """Return the annotations of a source that was just opened."""
-        slots = {axis: getattr(source, axis).copy() for axis in AXES}
+        slots: dict[str, Any] = {axis: getattr(source, axis).copy() for axis in AXES}
         slots |= {slot: dict(getattr(source, slot)) for slot in ARRAY_SLOTS}
         slots["uns"] = copy.deepcopy(source.uns)
         placed: dict[Key, tuple[Any, Origin]] = {
@@ -97,7 +97,7 @@ class Annotations:
     def moved_to(self, state: State, arrays: Mapping[Key, Any]) -> Annotations:
         """Follow a state. `arrays` are its new results that it does not hold itself."""
         before = self.state
-        slots = {axis: self.slots[axis].copy(deep=False) for axis in AXES}
+        slots: dict[str, Any] = {axis: self.slots[axis].copy(deep=False) for axis in AXES}
         slots |= {slot: dict(self.slots[slot]) for slot in MAPPING_SLOTS}
         moved = Annotations(self.source, state, slots, dict(self.placed))
         stale = [key for key, made in before.made.items() if state.made.get(key) is not made]
@@ -183,9 +183,7 @@ class Annotations:
                 else:
                     self._remove(key)
                     noun = "cells" if axis == "obs" else "genes"
-                    warn(
-                        f"{slot}[{name!r}] was removed: it does not cover the {noun} that came back."
-                    )
+                    warn(f"{slot}[{name!r}] was removed: it lacks the {noun} that came back.")
 
     def _widened_frame(self, axis: Axis, rows: NDArray[Any], new: Selection) -> Any:
         import pandas as pd

@@ -59,7 +59,7 @@ def take_rows(frame: pd.DataFrame, rows: NDArray[Any]) -> pd.DataFrame:
 
 
 def overlay(current: Any, rows: NDArray[Any], fallback: Any) -> Any:
-    """Return `current[rows]`, and where a row is -1, `fallback` there; without one, a missing value."""
+    """Return `current[rows]`; where a row is -1, `fallback` there or else a missing value."""
     import pandas as pd
 
     absent = rows < 0

@@ -57,7 +57,7 @@ class Dataset(Preprocessing, GraphAnalysis):
 
     @property
     def adata(self) -> AnnData:
-        """The kept cells and genes with all annotations and results, and no `X`. Always the same object."""
+        """Always the same AnnData: the kept cells and genes, annotations and results, no `X`."""
         return self._mirror.adata
 
     @property

@@ -52,9 +52,9 @@ def to_anndata(store: Store, now: Annotations, work: Workload, genes: Any) -> An
     size = execute("to_anndata", store, counting, held, measure)[0] + held
     if size + held > (budget := current_budget(None, held).host):
         raise MemoryBudgetError(
-            f"The AnnData would take {format_bytes(size)}, and {format_bytes(budget)} of host memory "
-            "may be used. Ask for fewer genes, as in to_anndata(genes=ds.var['highly_variable']), "
-            "or use ds.adata, which has everything but the matrices."
+            f"The AnnData would take {format_bytes(size)}, and {format_bytes(budget)} of host "
+            "memory may be used. Ask for fewer genes with to_anndata(genes=...), or use ds.adata, "
+            "which has everything but the matrices."
         )
     need = size + 3 * store.size.block_bytes(store.chunk_size)
 

@@ -52,7 +52,7 @@ class GraphAnalysis(StepMethods):
         obsp: str | None = None,
         **other: Any,
     ) -> Self:
-        """Cluster the graph. Writes `obs[key_added]`, with "0" the largest, and `uns[key_added]`."""
+        """Cluster the graph. Writes `obs[key_added]` ("0" is largest) and `uns[key_added]`."""
         return self._call(
             Leiden,
             locals(),

@@ -163,7 +163,7 @@ class Preprocessing(StepMethods):
         key_added: str | None = None,
         **other: Any,
     ) -> Self:
-        """Compute exact principal components: by default 50, of the variable genes if any are marked.
+        """Compute exact principal components: by default 50, of the variable genes if marked.
 
         `mask_var` is a boolean column of `var`, a mask, or None for all genes. Writes
         `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, or all three under `key_added`.

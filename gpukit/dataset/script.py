@@ -76,8 +76,8 @@ def _lines(stage: Stage) -> Iterator[str]:
 def literal(value: Any) -> str:
     """Spell a plain value, or an array.
 
-    >>> literal((1.5, -math.inf, "it's"))
-    '[1.5, float("-inf"), "it\\'s"]'
+    >>> print(literal((1.5, -math.inf, "it's")))
+    [1.5, float("-inf"), "it's"]
     """
     if isinstance(value, np.ndarray):
         return literal(value.tolist()) if value.size <= _MOST_LISTED else _packed(value)

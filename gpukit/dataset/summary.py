@@ -55,12 +55,13 @@ class Summary:
     def html(self) -> str:
         """Return it for a notebook."""
         rows = "".join(
-            f'<tr style="background:none"><th style="{_CELL};opacity:.65;font-weight:normal">{label}'
-            f'</th><td style="{_CELL}">{escape(text)}</td></tr>'
+            f'<tr style="background:none"><th style="{_CELL};opacity:.65;font-weight:normal">'
+            f'{label}</th><td style="{_CELL}">{escape(text)}</td></tr>'
             for label, text in self._lines.items()
         )
         return (
-            f'<div class="gpukit-dataset tex2jax_ignore mathjax_ignore"><strong>{self._title}</strong>'
+            '<div class="gpukit-dataset tex2jax_ignore mathjax_ignore">'
+            f"<strong>{self._title}</strong>"
             f'<table style="margin:4px 0;table-layout:auto">{rows}</table></div>'
         )
 

@@ -93,7 +93,7 @@ def _arrays(entries: Mapping[Key, Any]) -> dict[Key, Any]:
 
 
 def _settle(now: Annotations, step: Step, outcome: Outcome) -> State:
-    """Return the step's state with its entries added, less what was built on anything it changed."""
+    """Return the step's state with its entries added, less what was built on what it changed."""
     state, entries = outcome.state, outcome.entries
     older = {key: made for key, made in state.made.items() if key not in entries}
     changed: set[Basis] = now.state.differences(state)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Selection:
-    """Distinct positions along an axis of the source, in the order that the user sees. Immutable."""
+    """Distinct positions along an axis of the source, in the user's order. Immutable."""
 
     def __init__(self, positions: NDArray[Any], extent: int) -> None:
         self.positions: NDArray[np.intp] = np.ascontiguousarray(positions, np.intp)

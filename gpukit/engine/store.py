@@ -96,7 +96,7 @@ class Store:
         self._planned_for: object = None
         self._epoch: object = None
         stores.add(self)
-        weakref.finalize(self, self.device.clear).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, self.device.clear).atexit = False
 
     @property
     def residency(self) -> Residency:

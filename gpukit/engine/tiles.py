@@ -95,7 +95,8 @@ class Tiled:
         shift, gain, low, high = self.affine.T
         background = np.zeros(tile_width(size), np.float32)
         background[:size], background[size] = np.clip(-shift * gain, low, high), 1
-        columns = Columns(*map(backend.asarray, (self.genes.ranks(), self.affine, background)))
+        tables: list[NDArray[Any]] = [self.genes.ranks(), self.affine, background]
+        columns = Columns(*map(backend.asarray, tables))
         reading = self.values.on(backend)
         shape = tile_rows(len(self.cells), size, backend.name), len(background)
         tile, filled = backend.xp.empty(shape, np.float32), 0

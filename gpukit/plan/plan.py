@@ -87,5 +87,6 @@ def _bar(size: int, budget: int) -> str:
     colour, share = "#d6453d" if size > budget else "#3b7dd8", min(size / budget, 1)
     return (
         '<span style="display:inline-block;width:120px;height:9px;margin-right:8px;'
-        f'background:linear-gradient(to right,{colour} {share:.1%},#8883 0)"></span>{format_bytes(size)}'
+        f'background:linear-gradient(to right,{colour} {share:.1%},#8883 0)"></span>'
+        f"{format_bytes(size)}"
     )

@@ -94,7 +94,7 @@ def _block_krylov(
         eigenvalues, mixes = eigenvalues[::-1], np.ascontiguousarray(mixes.T[::-1])
         vectors = mixes[:width] @ basis[:used]
         residuals = mixes[:width] @ images[:used] - eigenvalues[:width, None] * vectors
-        # What lies inside the basis is the rounding of the products, and no further pass removes it.
+        # What lies inside the basis is the rounding of the products, which no pass removes.
         residuals -= (residuals @ basis[:used].T) @ basis[:used]
         allowed = np.maximum(_OWN_TOLERANCE * eigenvalues[:width], _NOISE * eigenvalues[0])
         unsettled = np.linalg.norm(residuals, axis=1) > allowed

@@ -17,7 +17,7 @@ _SYMBOL_COLUMNS = r"(?:.*_)?(?:symbol|(?:gene|feature)?_?(?:short_)?(?:name|symb
 
 
 def find_mitochondrial(tables: Tables, n_vars: int) -> NDArray[np.bool_]:
-    """Mark them over the whole axis: by the index or, if that names none, by a column of symbols."""
+    """Mark them over the whole axis: by the index or, failing that, by a column of symbols."""
     columns = tables["var"].columns
     is_symbols = columns.astype(str).str.replace(r"[ .]", "_", regex=True)
     for name in ("index", *columns[is_symbols.str.fullmatch(_SYMBOL_COLUMNS, case=False)]):

@@ -30,7 +30,7 @@ _MARKS = "highly_variable"
 
 @dataclass(kw_only=True)
 class Pca(Step):
-    """Exact PCA of the values, scaled if that was asked. `mask_var=...` means the variable genes."""
+    """Exact PCA of the values, scaled if that was asked. `mask_var=...` is the variable genes."""
 
     name: ClassVar[str] = "pca"
     n_comps: int | None = None

@@ -84,7 +84,7 @@ class CalculateQcMetrics(Step):
         for top, sums in zip(self.percent_top or (), found.in_top, strict=True):
             add_share(f"pct_{counts}_in_top_{top}_{genes}", sums)
         for (name, marks), sums in zip(sets.items(), found.in_sets, strict=True):
-            recipe = xxhash.xxh3_64_intdigest(marks.tobytes())
+            recipe: Hashable = xxhash.xxh3_64_intdigest(marks.tobytes())
             add("obs", f"total_{counts}_{name}", sums, recipe)
             add_share(f"pct_{counts}_{name}", sums, recipe)
         cells, detected = len(kept.obs), found.genes.detected
@@ -101,7 +101,7 @@ class CalculateQcMetrics(Step):
         return outcome
 
     def _gene_sets(self, scene: Scene, outcome: Outcome) -> dict[str, NDArray[np.bool_]]:
-        """Return marks over the whole axis for each set, finding the mitochondrial one if need be."""
+        """Return each set's marks over the whole axis, finding the mitochondrial ones."""
         sets, var = {}, scene.tables["var"]
         for name in self.qc_vars if "mt" in self.qc_vars else ("mt", *self.qc_vars):
             if name == "mt" and (name not in var or scene.tables.origin(("var", name)) == "step"):

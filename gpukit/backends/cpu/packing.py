@@ -137,9 +137,9 @@ def _pack_any(offsets: Any, genes: Any, values: Any, n_vars: Any, entries: Any) 
                 # Walking the set bits sorts the row in linear time.
                 while present[word] == 0 and word < last_word:
                     word += 1
-                value = 0.0
+                value = np.float64(0)
                 if word < last_word:
-                    gene = word * 64 + np.int64(trailing_zeros(present[word]))
+                    gene = word * 64 + int(np.int64(trailing_zeros(present[word])))
                     present[word] &= present[word] - np.uint64(1)
                     value, sums[gene] = sums[gene], 0.0
             entries[at].gene = gene

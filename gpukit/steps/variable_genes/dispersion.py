@@ -95,9 +95,8 @@ class DispersionRule:
         if self.n_top_genes is None:
             score = np.nan_to_num(score)
             within = (self.mean_bounds[0] < mean) & (mean < self.mean_bounds[1])
-            return (
-                within & (self.dispersion_bounds[0] < score) & (score < self.dispersion_bounds[1])
-            )
+            within &= (self.dispersion_bounds[0] < score) & (score < self.dispersion_bounds[1])
+            return np.asarray(within)
         # Scores that are equal but for the order of sums must tie at every chunk size.
         score = score.astype(np.float32)
         ranked = np.sort(score[~np.isnan(score)])[-self.n_top_genes :]
