@@ -49,7 +49,9 @@ def overview(obs: pd.DataFrame, by: str | None) -> hv.Layout:
     else:
         groups = read_groups(obs, by, most=_MOST_VIOLINS)
         panels = [_violins(metric, values[metric], binned[metric], groups) for metric in values]
-    panels.append(_counts_against_genes(binned[COUNTS], binned[GENES]))
+    # Plots in a row share their margins, so one that was less tall would be squeezed.
+    height = panels[0].opts.get(backend="bokeh").kwargs["height"]
+    panels.append(_counts_against_genes(binned[COUNTS], binned[GENES], height))
     layout = hv.Layout(panels).cols(2)
     return layout.opts(backend="bokeh", sizing_mode="stretch_width", shared_axes=False)
 
@@ -127,13 +129,14 @@ def _outline(
     }
 
 
-def _counts_against_genes(counts: Binned, genes: Binned) -> hv.Rectangles:
+def _counts_against_genes(counts: Binned, genes: Binned, height: int) -> hv.Rectangles:
     cells = genes.counts_by(counts.codes, len(counts) + 1)[:-1]
     x, y = np.nonzero(cells)
     tiles = (counts.edges[x], genes.edges[y], counts.edges[x + 1], genes.edges[y + 1], cells[x, y])
     corners = [COUNTS.dimension, GENES.dimension, "counts_to", "genes_to"]
     return styled(
         hv.Rectangles(tiles, corners, _CELLS),
+        height=height,
         padding=0.03,
         logx=True,
         logy=True,
@@ -144,7 +147,7 @@ def _counts_against_genes(counts: Binned, genes: Binned) -> hv.Rectangles:
         line_color=None,
         colorbar=True,
         clabel="Cells",
-        colorbar_opts={"width": 10, "title_text_font_style": "normal"},
+        colorbar_opts={"width": 10, "title_text_font_style": "normal", "title_standoff": 6},
         hover_tooltips=[
             (COUNTS.label, "@left{0,0} to @right{0,0}"),
             (GENES.label, "@bottom{0,0} to @top{0,0}"),

@@ -10,6 +10,7 @@ from bokeh.models import (
     CustomJSTickFormatter,
     FixedTicker,
     LogAxis,
+    LogColorMapper,
     LogTickFormatter,
 )
 
@@ -73,6 +74,8 @@ def _soften(plot: Any, _element: Any) -> None:
             axis.ticker = grid.ticker = _log_ticks(span.start, span.end)
     for bar in figure.select({"type": ColorBar}):
         bar.formatter = _in_full()
+        if isinstance(bar.color_mapper, LogColorMapper):
+            bar.ticker = _log_ticks(bar.color_mapper.low, bar.color_mapper.high)
 
 
 def _in_full() -> CustomJSTickFormatter:
