@@ -1,0 +1,1 @@
+"""Jupyter: reports made from the packaged notebook."""
