@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpukit.dataset.annotations import Annotations
 from gpukit.dataset.dataset import Dataset
-from gpukit.engine.store import Store
+from gpukit.dataset.resuming import dataset_of
 from gpukit.io import open_source
 
 
@@ -15,5 +14,5 @@ def open(source: Any, *, layer: str | None = None, use_raw: bool = False) -> Dat
 
     `layer` or `use_raw` say where the counts are, if not in `X`. The source is never changed.
     """
-    opened = open_source(source, layer=layer, use_raw=use_raw)
-    return Dataset(Store(opened), Annotations.of_source(opened), ())
+    source = open_source(source, layer=layer, use_raw=use_raw)
+    return dataset_of(source)

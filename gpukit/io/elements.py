@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from gpukit.errors import InputError
 from gpukit.io.arrays import hdf5, zarr_chunks
+from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape, check_values
 from gpukit.io.matrices.csc import CscMatrix
 from gpukit.io.matrices.csr import CsrMatrix
 from gpukit.io.matrices.tiled import TiledMatrix
+from gpukit.io.selection import RAW
 from gpukit.io.source import Matrix
 from gpukit.io.watch import watch_files
 
 _PARTS = ("indptr", "indices", "data")
+
+
+def hdf5_matrix(path: Path, place: str) -> Matrix:
+    """Describe the matrix at a place in a file, through a handle that is closed again."""
+    with reading(str(path)), hdf5.open_hdf5(str(path)) as file:
+        if place == RAW and place not in file:
+            place = "raw.X"
+        if place not in file:
+            raise InputError(f"There is no {place} in {path}.")
+        return element_matrix(file[place], str(path))
 
 
 def element_matrix(element: Any, label: str) -> Matrix:

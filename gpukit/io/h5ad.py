@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpukit.io.arrays.hdf5 import open_hdf5
+from gpukit.io.elements import hdf5_matrix
 from gpukit.io.selection import Selection
 from gpukit.io.source import Source
 from gpukit.io.stored import open_stored
@@ -34,4 +36,4 @@ def open_h5ad(path: Path, selection: Selection) -> Source:
             return adata
 
         file = handles.enter_context(open_hdf5(str(path)))
-        return open_stored(file, path, selection, read_legacy)
+        return open_stored(file, path, selection, partial(hdf5_matrix, path), read_legacy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -12,15 +13,14 @@ from gpukit.errors import InputError
 from gpukit.io.annotations import own
 from gpukit.io.arrays.base import MemoryArray
 from gpukit.io.arrays.dask_tiles import DaskTiles
-from gpukit.io.arrays.hdf5 import open_hdf5
 from gpukit.io.arrays.tiles import MemoryTiles
-from gpukit.io.elements import element_matrix
+from gpukit.io.elements import element_matrix, hdf5_matrix
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape, check_values
 from gpukit.io.matrices.csc import CscMatrix
 from gpukit.io.matrices.csr import CsrMatrix
 from gpukit.io.matrices.tiled import TiledMatrix
-from gpukit.io.selection import RAW, Selection
+from gpukit.io.selection import RAW, Selection, other_places
 from gpukit.io.source import Matrix, Source
 from gpukit.io.watch import watch_arrays, watch_dense, watch_nothing
 
@@ -37,10 +37,17 @@ def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -
     """Copy the annotations and refer to the matrix, leaving `adata` as it is."""
     with reading(label):
         check_shape(label, (adata.n_obs, 1))
-        place, matrix = _select(adata, selection, label)
+        layers = [name for name in adata.layers if name is not None]
+        # Asking a view for X makes a subset, and asking a backed object opens its file.
+        has_x = adata.isbacked or adata.is_view or adata.X is not None
+        has_raw = adata.raw is not None
+        place = selection.resolve(label, layers=layers, has_x=has_x, has_raw=has_raw)
         genes = adata.raw if place == RAW else adata
+        same_genes = genes.var_names.equals(adata.var_names)
+        others = other_places(place, layers=layers, has_x=has_x) if same_genes else {}
+        open_matrix = partial(_matrix_at, adata, label)
         return Source(
-            matrix=matrix,
+            matrix=open_matrix(place),
             obs=own(adata.obs),
             var=own(genes.var),
             label=label,
@@ -50,42 +57,27 @@ def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -
             obsp=own(adata.obsp),
             varp={} if place == RAW else own(adata.varp),
             uns=own(adata.uns),
+            matrices={name: partial(open_matrix, other) for name, other in others.items()},
+            raw=partial(open_matrix, RAW) if has_raw and place != RAW else None,
+            paths=(Path(adata.filename).absolute(),) if adata.isbacked else (),
         )
 
 
-def _select(adata: Any, selection: Selection, label: str) -> tuple[str, Matrix]:
-    # Asking a view for X makes a subset, and asking a backed object opens its file.
-    unasked = adata.isbacked or (adata.is_view and bool(selection.options))
-    x = None if unasked else adata.X
-    place = selection.resolve(
-        label,
-        layers=[name for name in adata.layers if name is not None],
-        has_x=unasked or x is not None,
-        has_raw=adata.raw is not None,
-    )
-    if place.startswith("layers/"):
-        value = adata.layers[selection.layer]
-    elif adata.isbacked and not adata.is_view:
-        return place, _backed_matrix(adata, place)
-    elif place == RAW:
-        value = adata.raw.X
-    else:
-        value = adata.X if x is None else x
-    matrix = _matrix(value, label)
-    if adata.is_view:
-        matrix.held_bytes += _subset_bytes(value)
-    return place, matrix
-
-
-def _backed_matrix(adata: Any, place: str) -> Matrix:
-    # Through a handle of its own, since anndata would reopen a file that the caller has closed.
-    path = Path(adata.filename).absolute()
-    with reading(str(path)), open_hdf5(str(path)) as file:
-        if place == RAW and place not in file:
-            place = "raw.X"
-        if place not in file:
-            raise InputError(f"There is no {place} in {path}.")
-        return element_matrix(file[place], str(path))
+def _matrix_at(adata: Any, label: str, place: str) -> Matrix:
+    with reading(label):
+        if place.startswith("layers/"):
+            value = adata.layers[place.removeprefix("layers/")]
+        elif adata.isbacked and not adata.is_view:
+            # Not through anndata, which would reopen a file that the caller has closed.
+            return hdf5_matrix(Path(adata.filename).absolute(), place)
+        else:
+            value = adata.raw.X if place == RAW else adata.X
+        if value is None:
+            raise InputError(f"There is no X in {label}. Give layer= or use_raw=True.")
+        matrix = _matrix(value, label)
+        if adata.is_view:
+            matrix.held_bytes += _subset_bytes(value)
+        return matrix
 
 
 def _matrix(value: Any, label: str) -> Matrix:

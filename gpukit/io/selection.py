@@ -44,3 +44,9 @@ class Selection:
         choices += [f"layer={name!r}" for name in sorted(layers)]
         advice = f"Choose from: {', '.join(choices)}." if choices else "It holds no matrix at all."
         raise InputError(f"There is no {missing} in {label}. {advice}")
+
+
+def other_places(opened: str, *, layers: Collection[str], has_x: bool) -> dict[str, str]:
+    """Return the place of X and of each layer by name, leaving out the one that is `opened`."""
+    places = {name: f"layers/{name}" for name in layers} | ({"X": "X"} if has_x else {})
+    return {name: place for name, place in places.items() if place != opened}

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from pathlib import Path
+
     import numpy as np
     import pandas as pd
     from numpy.typing import NDArray
@@ -24,6 +27,8 @@ class Matrix(ABC):
     read_bytes_per_entry: float = 0
     #: Host bytes that the reader keeps for good once `offsets` has run, such as a converted copy.
     held_bytes: int = 0
+    #: Sentences for the plan, about costs of reading that its numbers do not show.
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def offsets(self) -> NDArray[np.int64]:
@@ -80,3 +85,9 @@ class Source:
     obsp: dict[str, Any] = field(default_factory=dict)
     varp: dict[str, Any] = field(default_factory=dict)
     uns: dict[str, Any] = field(default_factory=dict)
+    #: Openers of the input's other matrices over the same cells and genes: "X", and layers by name.
+    matrices: Mapping[str, Callable[[], Matrix]] = field(default_factory=dict)
+    #: The opener of the input's `raw`, unless that is `matrix`. Its genes may be others.
+    raw: Callable[[], Matrix] | None = None
+    #: Every file or folder that is read from.
+    paths: tuple[Path, ...] = ()

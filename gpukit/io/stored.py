@@ -5,21 +5,28 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpukit.errors import InputError, warn
 from gpukit.io.annotations import own
-from gpukit.io.elements import element_matrix
 from gpukit.io.memory import open_anndata
-from gpukit.io.selection import RAW, Selection
-from gpukit.io.source import Source
+from gpukit.io.selection import RAW, Selection, other_places
+from gpukit.io.source import Matrix, Source
 
 
 def open_stored(
-    root: Any, path: Path, selection: Selection, read_legacy: Callable[[], Any]
+    root: Any,
+    path: Path,
+    selection: Selection,
+    open_matrix: Callable[[str], Matrix],
+    read_legacy: Callable[[], Any],
 ) -> Source:
-    """Open the group `root`. Layouts from before anndata 0.7 are left to `read_legacy`."""
+    """Open the group `root`. Layouts from before anndata 0.7 are left to `read_legacy`.
+
+    `open_matrix` opens the matrix at a place, also once `root` is closed.
+    """
     from anndata import OldFormatWarning
 
     if missing := [name for name in ("obs", "var") if name not in root]:
@@ -27,19 +34,19 @@ def open_stored(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OldFormatWarning)
         if not hasattr(root["obs"], "dtype"):
-            return _open_current(root, str(path), selection)
+            return _open_current(root, path, selection, open_matrix)
         warnings.simplefilter("ignore")
-        return replace(open_anndata(read_legacy(), selection, str(path)), location=str(path))
+        source = open_anndata(read_legacy(), selection, str(path))
+        return replace(source, location=str(path), paths=(path,))
 
 
-def _open_current(root: Any, label: str, selection: Selection) -> Source:
-    place = selection.resolve(
-        label,
-        layers=list(root["layers"]) if "layers" in root else [],
-        has_x=_holds(root, "X"),
-        has_raw=_holds(root, "raw") and _holds(root, RAW),
-    )
-    matrix = element_matrix(root[place], label)
+def _open_current(
+    root: Any, path: Path, selection: Selection, open_matrix: Callable[[str], Matrix]
+) -> Source:
+    label, layers = str(path), list(root["layers"]) if "layers" in root else []
+    has_x, has_raw = _holds(root, "X"), _holds(root, "raw") and _holds(root, RAW)
+    place = selection.resolve(label, layers=layers, has_x=has_x, has_raw=has_raw)
+    matrix = open_matrix(place)
     genes = root["raw"] if place == RAW else root
     obs, var = _read(root["obs"]), _read(genes["var"])
     if matrix.shape != (len(obs), len(var)):
@@ -47,6 +54,8 @@ def _open_current(root: Any, label: str, selection: Selection) -> Source:
             f"{place} in {label} is {matrix.shape[0]:,} x {matrix.shape[1]:,}, but its "
             f"annotations describe {len(obs):,} cells and {len(var):,} genes."
         )
+    same_genes = place != RAW or var.index.equals(_read(root["var"]).index)
+    others = other_places(place, layers=layers, has_x=has_x) if same_genes else {}
     return Source(
         matrix=matrix,
         obs=obs,
@@ -59,6 +68,9 @@ def _open_current(root: Any, label: str, selection: Selection) -> Source:
         obsp=_read_mapping(root, "obsp", label),
         varp=_read_mapping(genes, "varp", label),
         uns=_read_mapping(root, "uns", label),
+        matrices={name: partial(open_matrix, other) for name, other in others.items()},
+        raw=partial(open_matrix, RAW) if has_raw and place != RAW else None,
+        paths=(path,),
     )
 
 

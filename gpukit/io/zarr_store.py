@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from gpukit.io.elements import element_matrix
+from gpukit.io.faults import reading
 from gpukit.io.selection import Selection
-from gpukit.io.source import Source
+from gpukit.io.source import Matrix, Source
 from gpukit.io.stored import open_stored
 
 
@@ -25,4 +27,9 @@ def open_zarr(path: Path, selection: Selection) -> Source:
     store = ZipStore(path, mode="r") if path.is_file() else LocalStore(path, read_only=True)
     # Consolidated metadata goes stale when an element is rewritten in place.
     root = zarr.open_group(store, mode="r", use_consolidated=False)
-    return open_stored(root, path, selection, lambda: read_zarr(root))
+
+    def open_matrix(place: str) -> Matrix:
+        with reading(str(path)):
+            return element_matrix(root[place], str(path))
+
+    return open_stored(root, path, selection, open_matrix, lambda: read_zarr(root))
