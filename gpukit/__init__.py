@@ -1,5 +1,6 @@
 """Single-cell analysis on any GPU, or none."""
 
+from gpukit.checkup import doctor
 from gpukit.config import settings
 from gpukit.dataset import Dataset, open
 from gpukit.errors import (
@@ -23,6 +24,7 @@ __all__ = [
     "MemoryBudgetError",
     "Plan",
     "VerificationError",
+    "doctor",
     "estimate",
     "open",
     "settings",

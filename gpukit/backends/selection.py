@@ -21,7 +21,7 @@ def backend_name() -> str:
     if settings.backend == "cpu":
         return "cpu"
     if settings.backend == "auto":
-        return _automatic_choice(settings.device)
+        return _automatic_choice(cuda_obstacle(settings.device))
     if obstacle := cuda_obstacle(settings.device):
         raise DeviceError(
             f"backend='cuda' cannot be used: {obstacle} "
@@ -54,9 +54,18 @@ def current_backend() -> tuple[Backend, DeviceMemory | None]:
     return CpuBackend(), None
 
 
-@cache
 def cuda_obstacle(device: int) -> str | None:
     """Return why this GPU cannot be used, with the remedy; None if it can."""
+    if obstacle := _obstacle_at_start(device):
+        return obstacle
+    from gpukit.backends.cuda.backend import cuda_backend
+
+    fatal = cuda_backend(device).fatal_error
+    return fatal and f"it failed earlier, with {fatal} Restart the kernel to use it again."
+
+
+@cache
+def _obstacle_at_start(device: int) -> str | None:
     if not hardware.find_gpus():
         return "no NVIDIA GPU was found."
     try:
@@ -71,8 +80,8 @@ def cuda_obstacle(device: int) -> str | None:
 
 
 @cache
-def _automatic_choice(device: int) -> str:
-    obstacle = cuda_obstacle(device)
+def _automatic_choice(obstacle: str | None) -> str:
+    """Choose, and say so the first time."""
     if obstacle and hardware.find_gpus():
         warn(f"There is a GPU, but gpukit runs on the CPU: {obstacle}")
     _log.info("backend='auto' chose %s", describe_backend())

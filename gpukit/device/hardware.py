@@ -14,6 +14,10 @@ class Gpu:
     #: The newest CUDA that the driver supports, such as (13, 0).
     cuda: tuple[int, int]
 
+    def describe(self) -> str:
+        """Return its name and compute capability."""
+        return "{} (compute capability {}.{})".format(self.name, *self.capability)
+
 
 @cache
 def find_gpus() -> tuple[Gpu, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukit import progress
 from gpukit.backends.cpu.packing import BadEntryError, TooNarrowError
-from gpukit.blocks import Block
+from gpukit.blocks import Block, Span
 from gpukit.engine.budget import LOOKAHEAD
 from gpukit.engine.loading import Load
 from gpukit.errors import InputError, VerificationError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Generator, Iterator
 
     from gpukit.backends.protocol import Backend, DeviceMemory
-    from gpukit.blocks import Layout, Span
+    from gpukit.blocks import Layout
     from gpukit.engine.budget import Allotment
     from gpukit.engine.store import Shelf, Store
 
@@ -41,7 +41,7 @@ class Counts:
     ) -> None:
         self.store, self.backend, self._memory = store, backend, memory
         self.n_obs, self.n_vars = store.source.matrix.shape
-        #: The block in hand, for an error to name.
+        #: The rows that the backend may be working on, for an error to name.
         self.at: Span | None = None
         self._working = store.host if memory is None else store.device
         self._allowed = {store.device: allotment.device_blocks, store.host: allotment.host_blocks}
@@ -54,7 +54,8 @@ class Counts:
         checksums = backend.xp.zeros(len(spans), np.uint64)
         with progress.track(self.n_obs) as advance, closing(self._fetch_all(spans)) as fetched:
             for number, span in enumerate(spans):
-                self.at = span
+                # A GPU lags by up to one block.
+                self.at = Span(spans[max(number - 1, 0)].start, span.stop, 0)
                 block = next(fetched, None)
                 if (
                     block is None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 import traceback
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ def execute(
     result_bytes: int,
     work: Callable[[Counts], _Result],
 ) -> tuple[_Result, Cost]:
-    """Make room for `work` and run it. If the GPU fills up all the same, try again with less.
+    """Make room for `work` and run it. If memory runs out all the same, try again with less.
 
     `work` must change nothing but the store, since it may be cut short and run again.
     """
@@ -77,14 +78,19 @@ def _execute(
     backend, memory = current_backend()
     need = footprint(backend.name)
     need = replace(need, host=need.host + result_bytes)
+    most_on_device = most_on_host = sys.maxsize
     for attempt in range(_ATTEMPTS):
         budget = current_budget(memory, result_bytes)
         chunk_size = store.next_chunk_size(backend.name, budget)
-        if attempt > 1 and settings.chunk_size is None:
+        if attempt > 1:
             chunk_size = max(1, chunk_size // 4)
         allotment = allot(store.size, chunk_size, backend.name, budget, need)
         allotment.require(name, budget)
-        allotment = replace(allotment, device_blocks=allotment.device_blocks >> attempt)
+        allotment = replace(
+            allotment,
+            device_blocks=min(allotment.device_blocks, most_on_device),
+            host_blocks=min(allotment.host_blocks, most_on_host),
+        )
         store.arrange(chunk_size, backend.name, memory)
         _make_room(store, allotment, budget, on_device=memory is not None)
 
@@ -103,18 +109,28 @@ def _execute(
         except DeviceFullError as error:
             reason = str(error)
             traceback.clear_frames(error.__traceback__)
+        except MemoryError as error:
+            if isinstance(error, MemoryBudgetError):
+                raise
+            reason = f"the host had no room ({error})"
+            traceback.clear_frames(error.__traceback__)
+            store.host.clear()
+            most_on_host = 0
         except DeviceError as error:
-            where = f" near {counts.at}" if counts.at else ""
+            where = f" in {counts.at}" if counts.at else ""
             raise DeviceError(f"{name} failed on the GPU{where}: {error}") from error
         else:
             peaks = usage.peak_device_bytes, held + growth.peak_bytes
             return result, Cost(backend.name, chunk_size, *peaks)
-        _log.info("%s: %s; trying again with fewer blocks on the GPU", name, reason)
+        _log.info("%s: %s; trying again with fewer blocks in memory", name, reason)
+        most_on_device = store.device.nbytes // 2 if attempt == 0 else 0
         for other in stores:
-            other.device.clear()
+            other.device.shrink(most_on_device if other is store else 0)
+        if memory is not None:
+            memory.trim()
     raise MemoryBudgetError(
-        f"{name} ran out of GPU memory even with no counts kept there: {reason}. "
-        "Free some, or set gk.settings.backend = 'cpu'."
+        f"{name} ran out of memory even with no counts kept in it: {reason}. "
+        "Other work may have taken it. Free some, or work on fewer cells."
     )
 
 

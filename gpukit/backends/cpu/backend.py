@@ -11,7 +11,6 @@ import numpy as np
 from gpukit.backends.cpu import graph, kernels
 from gpukit.backends.cpu.packing import checksum_words
 from gpukit.backends.protocol import Usage
-from gpukit.errors import MemoryBudgetError
 from gpukit.threads import map_threads, thread_count
 
 if TYPE_CHECKING:
@@ -37,14 +36,7 @@ class CpuBackend:
 
     @contextmanager
     def session(self, device_budget: int) -> Iterator[Usage]:
-        try:
-            yield Usage()
-        except MemoryBudgetError:
-            raise
-        except MemoryError as error:
-            raise MemoryBudgetError(
-                f"The host ran out of memory ({error}). Set a lower gk.settings.host_budget."
-            ) from error
+        yield Usage()
 
     def asarray(self, array: NDArray[Any]) -> Array:
         return np.ascontiguousarray(array)

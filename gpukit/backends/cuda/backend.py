@@ -14,7 +14,8 @@ from gpukit.backends.cuda.counts import CountKernels
 from gpukit.backends.cuda.launch import Card, kernel, launch
 from gpukit.backends.cuda.memory import CudaMemory
 from gpukit.backends.cuda.search import ExactSearch
-from gpukit.backends.protocol import Usage
+from gpukit.backends.protocol import DeviceFullError, Usage
+from gpukit.device.packages import LEAST_CAPABILITY
 from gpukit.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -24,8 +25,12 @@ if TYPE_CHECKING:
 
     from gpukit.backends.protocol import Array
 
-_LEAST_CAPABILITY = (7, 5)
-_CUDA_ERRORS = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
+_CUDA_ERRORS = (
+    cp.cuda.runtime.CUDARuntimeError,
+    cp.cuda.driver.CUDADriverError,
+    cp.cuda.cublas.CUBLASError,
+    cp.cuda.compiler.CompileException,
+)
 
 
 class CudaBackend(CountKernels):
@@ -39,11 +44,13 @@ class CudaBackend(CountKernels):
 
     def __init__(self, device: int) -> None:
         self.device, self.card = device, Card.read(device)
-        if self.card.capability < _LEAST_CAPABILITY:
+        if self.card.capability < LEAST_CAPABILITY:
             major, minor = self.card.capability
             raise DeviceError(f"{self.card.name} has compute capability {major}.{minor}, under 7.5")
         #: Use only what compute capability 7.5 has. Tests set this.
         self.portable = False
+        #: The error after which CUDA refuses all work until the process ends, if there was one.
+        self.fatal_error: str | None = None
         with cp.cuda.Device(device):
             self._stream = cp.cuda.Stream(non_blocking=True)
             self._pace = cp.cuda.Event(disable_timing=True)
@@ -51,7 +58,7 @@ class CudaBackend(CountKernels):
 
     def try_out(self) -> None:
         """Compile and run a kernel, and call cuBLAS, so that a broken install shows at once."""
-        with self.session(2**26):
+        with cp.cuda.Device(self.device), self._stream, cp.cuda.using_allocator(None):
             words, out = cp.ones(3, cp.uint32), cp.zeros(1, cp.uint64)
             launch(kernel("checksum.cu", "checksum"), (1,), 32, words, 3, out)
             ones = cp.ones((2, 3), cp.float32)
@@ -67,9 +74,26 @@ class CudaBackend(CountKernels):
                 with cp.cuda.using_allocator(self.memory.allocate):
                     yield usage
                 self._stream.synchronize()
-        except _CUDA_ERRORS as error:
-            raise DeviceError(str(error)) from error
+        except Exception as error:
+            # A lost context surfaces in whichever library is called next, as any kind of error.
+            if self._check_context():
+                raise DeviceError(
+                    f"{self.fatal_error} Results so far are intact, and can be read and written. "
+                    "Restart the kernel to use the GPU again; until then, backend='cpu' works."
+                ) from error
+            if not isinstance(error, _CUDA_ERRORS):
+                raise
+            if "MemoryAllocation" in str(error) or "ALLOC_FAILED" in str(error):
+                raise DeviceFullError(f"a CUDA library had no room ({error})") from error
+            raise DeviceError(f"{error}. No restart is needed; see `gpukit doctor`.") from error
         usage.peak_device_bytes = self.memory.peak_bytes
+
+    def _check_context(self) -> str | None:
+        try:
+            self._stream.synchronize()
+        except cp.cuda.runtime.CUDARuntimeError as error:
+            self.fatal_error = f"{error}."
+        return self.fatal_error
 
     def keep_pace(self) -> None:
         self._pace.synchronize()

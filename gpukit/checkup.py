@@ -1,0 +1,146 @@
+"""`gk.doctor`: what the machine has, what is wrong with it, and what to do."""
+
+from __future__ import annotations
+
+import os
+import platform
+import time
+import warnings
+from dataclasses import dataclass
+from html import escape
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpukit.backends import selection
+from gpukit.config import settings
+from gpukit.device import hardware, packages
+from gpukit.device.host import available_host_bytes
+from gpukit.engine.session import current_budget, engine_lock
+from gpukit.errors import GpukitWarning, VerificationError
+from gpukit.threads import thread_count
+from gpukit.units import format_bytes
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_TRANSFER_BYTES = 2**25
+
+
+@dataclass(frozen=True, repr=False)
+class Checkup:
+    """What `gk.doctor` found.
+
+    Attributes
+    ----------
+    facts
+        A line of text for each subject.
+    problems
+        Each problem, with its remedy. Having no GPU is not one.
+    """
+
+    facts: dict[str, str]
+    problems: tuple[tuple[str, str], ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no problem was found."""
+        return not self.problems
+
+    def __repr__(self) -> str:
+        lines = [f"{subject:<14}{text}" for subject, text in self.facts.items()]
+        verdict = [f"Problem: {problem}\n  Remedy: {remedy}" for problem, remedy in self.problems]
+        return "\n".join([*lines, "", *(verdict or ["No problems found."])])
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space:pre-wrap">{escape(repr(self))}</pre>'
+
+
+def doctor() -> Checkup:
+    """Check the driver, the GPUs, the libraries and the memory, and run a short self-test."""
+    gpus, installed = hardware.find_gpus(), packages.installed_packages()
+    facts = {
+        "gpukit": f"{_own_version()} on Python {platform.python_version()}, {platform.platform()}",
+        "driver": "none found",
+        **{f"GPU {number}": gpu.describe() for number, gpu in enumerate(gpus)},
+        "CUDA packages": ", ".join(map(" ".join, installed.items())) or "none",
+        "host": f"{thread_count()} threads, {format_bytes(available_host_bytes())} available",
+        "backend": selection.describe_backend(),
+    }
+    problems = []
+    if gpus:
+        facts["driver"] = "{}, for CUDA up to {}.{}".format(gpus[0].driver, *gpus[0].cuda)
+        problems = list(packages.mismatches(gpus, installed))
+    wanted = settings.backend == "cuda" or (settings.backend == "auto" and gpus)
+    if wanted and not problems and (obstacle := selection.cuda_obstacle(settings.device)):
+        problems.append((f"The GPU cannot be used: {obstacle}", _remedy(bool(gpus))))
+
+    usable = wanted and not selection.cuda_obstacle(settings.device)
+    tests: dict[str, Callable[[], str]] = {"budgets": _budgets, "kernels": _try_kernels}
+    if usable:
+        facts["allocator"], tests["transfer"] = settings.allocator, _try_transfer
+    for subject, test in tests.items():
+        try:
+            with engine_lock, settings.override(backend="cuda" if usable else "cpu"):
+                facts[subject] = test()
+        except Exception as error:  # Whatever went wrong is the finding.
+            facts[subject] = "failed"
+            remedy = "Restart Python and look at the budgets; if it stays, reinstall gpukit."
+            problems.append((f"The test of {subject} failed: {error}", remedy))
+    return Checkup(facts, tuple(problems))
+
+
+def _own_version() -> str:
+    return next((it.version for it in metadata.distributions(name="gpukit")), "(not installed)")
+
+
+def _remedy(has_gpu: bool) -> str:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and has_gpu:
+        return f"CUDA_VISIBLE_DEVICES is {visible!r}: check it against gk.settings.device."
+    if has_gpu:
+        return f"Restart Python; if it stays, reinstall gpukit's '{hardware.cuda_extra()}' extra."
+    return "Install the NVIDIA driver (in Docker, add --gpus all), or set backend to 'auto'."
+
+
+def _budgets() -> str:
+    budget = current_budget(selection.current_backend()[1], 0)
+    parts = (
+        ("GPU", budget.device, settings.device_budget),
+        ("host", budget.host, settings.host_budget),
+    )
+    return ", ".join(
+        f"{place} {format_bytes(size)} ({'set' if chosen else 'from what is free'})"
+        for place, size, chosen in parts
+        if size
+    )
+
+
+def _try_kernels() -> str:
+    """Run QC on known counts, through the same path as real data."""
+    from anndata import AnnData
+
+    from gpukit.dataset import open
+
+    known = np.random.default_rng(0).poisson(0.5, (300, 500))
+    with warnings.catch_warnings(action="ignore", category=GpukitWarning):
+        ds = open(AnnData(known)).calculate_qc_metrics()
+    for frame, axis in ((ds.obs, 1), (ds.var, 0)):
+        if not np.array_equal(frame["total_counts"], known.sum(axis)):
+            raise VerificationError("known counts gave wrong totals.")
+    return f"known counts gave the right totals on {ds.history[-1].backend}"
+
+
+def _try_transfer() -> str:
+    backend, memory = selection.current_backend()
+    sent = np.random.default_rng(0).integers(256, size=_TRANSFER_BYTES, dtype=np.uint8)
+    with backend.session(current_budget(memory, 0).device):
+        backend.asarray(sent)  # The first copy also pins the buffers.
+        started = time.perf_counter()
+        there = backend.asarray(sent)
+        seconds = time.perf_counter() - started
+        if not np.array_equal(backend.to_host(there), sent):
+            raise VerificationError("bytes came back from the GPU changed.")
+    return (
+        f"{format_bytes(sent.nbytes)} came back whole; {format_bytes(sent.nbytes / seconds)}/s up"
+    )
