@@ -59,7 +59,6 @@ def test_wrong_usage_exits_with_2(arguments):
     assert stopped.value.code == 2
 
 
-@pytest.mark.skipif(not hasattr(gk, "doctor"), reason="needs gk.doctor")
 def test_doctor_prints_its_findings(capsys):
     assert main(["doctor"]) == (0 if gk.doctor().ok else 1)
     assert "GPU" in capsys.readouterr().out
