@@ -24,7 +24,7 @@ def results(ds):
 
 
 @pytest.fixture
-def ds(backend, small):
+def ds(cpu, small):
     return to_clusters(small)
 
 

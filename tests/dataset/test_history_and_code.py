@@ -75,7 +75,7 @@ def test_code_opens_the_file_from_any_folder(backend, small, tmp_path, monkeypat
 
 def test_code_takes_numpy_numbers_and_infinity(backend, small):
     ds = gk.open(small).filter_cells(min_genes=np.int64(200), max_counts=np.inf)
-    ds.normalize_total(target_sum=np.float32(0.1)).log1p().highly_variable_genes(max_mean=np.inf)
+    ds.normalize_total(target_sum=np.float32(99.9)).log1p().highly_variable_genes(max_mean=np.inf)
     assert_same_dataset(replay(ds, small), ds)
 
 

@@ -154,7 +154,7 @@ def test_a_source_embedding_comes_back_with_its_cells(backend, small):
 def test_reordered_rows_are_refused(backend, small, slot):
     ds = to_pca(small)
     frame = getattr(ds.adata, slot).copy()
-    getattr(ds, slot).sort_values("total_counts", inplace=True)
+    setattr(ds.adata, slot, frame.sort_values("total_counts"))
     with pytest.raises(gk.InputError, match="order"):
         ds.filter_cells(min_counts=1500)
     setattr(ds.adata, slot, frame)

@@ -64,6 +64,11 @@ def draw(seed):
     return rng, dense(counts), adata, int(rng.choice([1, 2, 7, 32, shape[0] - 1, UNLIMITED]))
 
 
+def threshold(detected, rng):
+    least = int(np.quantile(detected, rng.uniform(0, 0.4)))
+    return least, detected >= least
+
+
 @pytest.mark.parametrize("seed", range(44))
 def test_counts_to_pca(backend, seed):
     rng, counts, adata, chunk_size = draw(seed)
@@ -73,11 +78,8 @@ def test_counts_to_pca(backend, seed):
         assert_same_qc(ds.obs, obs)
         assert_same_qc(ds.var, var)
 
-        min_genes, min_cells = (
-            int(np.quantile((counts > 0).sum(axis=axis), rng.uniform(0, 0.4))) for axis in (1, 0)
-        )
-        cells = (counts > 0).sum(axis=1) >= min_genes
-        genes = (counts[cells] > 0).sum(axis=0) >= min_cells
+        min_genes, cells = threshold((counts > 0).sum(axis=1), rng)
+        min_cells, genes = threshold((counts[cells] > 0).sum(axis=0), rng)
         ds.filter_cells(min_genes=min_genes).filter_genes(min_cells=min_cells)
         assert list(ds.obs.index) == list(adata.obs_names[cells])
         assert list(ds.var.index) == list(adata.var_names[genes])

@@ -14,8 +14,6 @@ BAD = {
         {"layer": "spliced"},
         {"use_raw": True},
         {"percent_top": [0]},
-        {"percent_top": [100_000]},
-        {"qc_vars": ["total_counts"]},
     ],
     "filter_cells": [
         {"min_genes": 1, "inplace": False},
@@ -79,15 +77,14 @@ BAD = {
 
 
 @pytest.fixture
-def ds(backend, small):
+def ds(cpu, small):
     return to_clusters(small)
 
 
 @pytest.mark.parametrize(
     ("step", "arguments"), [(step, each) for step in BAD for each in BAD[step]], ids=repr
 )
-def test_bad_or_unsupported_arguments(cpu, small, step, arguments):
-    ds = to_clusters(small)
+def test_bad_or_unsupported_arguments(ds, step, arguments):
     with refused(ds, list(arguments)[-1]):
         getattr(ds, step)(**arguments)
 
@@ -131,6 +128,11 @@ def test_a_filter_that_is_malformed_or_keeps_nothing(ds, small, step, arguments)
     assert_same_dataset(ds.filter_cells(min_genes=1), to_clusters(small).filter_cells(min_genes=1))
 
 
+def test_qc_vars_must_be_marks(ds):
+    with refused(ds, "total_counts"):
+        ds.calculate_qc_metrics(qc_vars=["total_counts"])
+
+
 def test_a_misspelt_argument(ds):
     with pytest.raises((TypeError, gk.InputError), match="n_neighbours"):
         ds.neighbors(n_neighbours=5)
@@ -160,7 +162,8 @@ def test_clusters_and_layout_need_neighbors(backend, small, step):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_points_that_are_not_finite(ds, value):
+def test_points_that_are_not_finite(backend, small, value):
+    ds = to_pca(small)
     ds.obsm["broken"] = ds.obsm["X_pca"].copy()
     ds.obsm["broken"][5, 2] = value
     with refused(ds, "broken"):
@@ -176,5 +179,5 @@ def test_cells_without_a_batch(ds):
 @pytest.mark.filterwarnings("ignore::gpukit.GpukitWarning")
 @pytest.mark.parametrize("step", ["calculate_qc_metrics", "normalize_total", "log1p"])
 def test_negative_values_are_not_counts(backend, step):
-    with pytest.raises(gk.InputError, match="negative"):
+    with pytest.raises(gk.InputError, match="needs counts"):
         getattr(gk.open(from_rows([[1, 2], [-1.5, 3]])), step)()

@@ -198,8 +198,9 @@ def test_an_all_zero_gene_in_pca(backend, small, scale):
 
 def test_fewer_than_500_genes(backend, small):
     assert small.n_vars < 500
-    obs, _ = qc_columns(dense(small.X), small.var_names.str.startswith("MT-"))
-    assert_same_qc(qc(small).obs, obs)
+    tops = (50, 100, 200, 500)
+    obs, _ = qc_columns(dense(small.X), small.var_names.str.startswith("MT-"), tops)
+    assert_same_qc(qc(small).calculate_qc_metrics(percent_top=tops).obs, obs)
 
 
 @pytest.mark.parametrize("name", ["small", "pbmc3k"])

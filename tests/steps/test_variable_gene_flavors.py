@@ -44,7 +44,24 @@ def inputs(request):
 
 @pytest.fixture(scope="session")
 def scanpy_var(inputs):
-    return cache(lambda name, **options: scanpy_genes(inputs(name)[1], **options).var)
+    @cache
+    def run(name, **options):
+        logged = inputs(name)[1]
+        var = scanpy_genes(logged, **options).var
+        if options.get("batch_key") and "variances_norm" in var:
+            var["variances_norm"] = mean_over_batches(name)
+        return var
+
+    @cache
+    def mean_over_batches(name):
+        # In a batched run scanpy's rounding splits equal means, and its loess then moves by 1e-3
+        # with the order of the cells. Run on each batch alone it has no such noise.
+        logged = inputs(name)[1]
+        samples = logged.obs["sample"]
+        runs = (scanpy_genes(logged[samples == one], flavor="seurat_v3") for one in set(samples))
+        return np.mean([run.var["variances_norm"] for run in runs], axis=0)
+
+    return run
 
 
 @pytest.mark.parametrize("batch_key", [None, "sample"])
