@@ -2,17 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from gpukit.dataset.dataset import Dataset
 from gpukit.dataset.resuming import dataset_of
+from gpukit.engine.session import current_budget
 from gpukit.io import open_source
 
 
-def open(source: Any, *, layer: str | None = None, use_raw: bool = False) -> Dataset:
-    """Open an h5ad file, a zarr store or an AnnData. Only the annotations are read.
+def open(
+    source: Any,
+    *,
+    layer: str | None = None,
+    use_raw: bool = False,
+    genome: str | None = None,
+    gex_only: bool = True,
+    genes_in: Literal["rows", "columns"] | None = None,
+    join: Literal["inner", "outer"] = "inner",
+    allow_missing_chunks: bool = False,
+) -> Dataset:
+    """Open a count matrix, or many as one dataset. The source is never changed.
 
-    `layer` or `use_raw` say where the counts are, if not in `X`. The source is never changed.
+    Only the annotations are read, except of a text table, which is parsed at once.
+
+    Parameters
+    ----------
+    source
+        An AnnData, or the path of an h5ad file, a zarr store (zipped or not), a 10x HDF5 file, a
+        Matrix Market file or its folder, a Cell Ranger `outs` folder, or a CSV or TSV table.
+        Or many of these: a list, a glob pattern, or a dict by sample name. Then `obs["sample"]`
+        says where each cell came from.
+    layer, use_raw
+        Where the counts of an AnnData, h5ad file or zarr store are, if not in `X`.
+    genome
+        The genome to read, of a 10x file that holds several.
+    gex_only
+        Keep only the Gene Expression features of a 10x file.
+    genes_in
+        Which way a table lies. Needed unless its names are barcodes or gene identifiers.
+    join
+        Keep the genes that all samples have ("inner"), or that any has ("outer").
+    allow_missing_chunks
+        Read the missing chunks of a sparse zarr matrix's values as zeros.
+
+    Raises
+    ------
+    InputError
+        If the source is missing, damaged or ambiguous, or an argument does not apply to it.
     """
-    source = open_source(source, layer=layer, use_raw=use_raw)
+    source = open_source(
+        source,
+        layer=layer,
+        use_raw=use_raw,
+        genome=genome,
+        gex_only=gex_only,
+        genes_in=genes_in,
+        join=join,
+        allow_missing_chunks=allow_missing_chunks,
+        host_bytes=current_budget(None, 0).host,
+    )
     return dataset_of(source)

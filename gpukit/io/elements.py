@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpukit.errors import InputError
+from gpukit.io import zarr_gaps
 from gpukit.io.arrays import hdf5, zarr_chunks
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape, check_values
-from gpukit.io.matrices.csc import CscMatrix
+from gpukit.io.matrices.csc import csc_matrix
 from gpukit.io.matrices.csr import CsrMatrix
+from gpukit.io.matrices.indptr import checked_indptr
+from gpukit.io.matrices.sorting import Room
 from gpukit.io.matrices.tiled import TiledMatrix
+from gpukit.io.request import Request
 from gpukit.io.selection import RAW
 from gpukit.io.source import Matrix
 from gpukit.io.watch import watch_files
@@ -19,19 +25,19 @@ from gpukit.io.watch import watch_files
 _PARTS = ("indptr", "indices", "data")
 
 
-def hdf5_matrix(path: Path, place: str) -> Matrix:
+def hdf5_matrix(path: Path, request: Request, place: str) -> Matrix:
     """Describe the matrix at a place in a file, through a handle that is closed again."""
     with reading(str(path)), hdf5.open_hdf5(str(path)) as file:
         if place == RAW and place not in file:
             place = "raw.X"
         if place not in file:
             raise InputError(f"There is no {place} in {path}.")
-        return element_matrix(file[place], str(path))
+        return element_matrix(file[place], str(path), request)
 
 
-def element_matrix(element: Any, label: str) -> Matrix:
+def element_matrix(element: Any, label: str, request: Request) -> Matrix:
     """Describe a dense array or a sparse group without reading its entries."""
-    storage = hdf5 if type(element).__module__.startswith("h5py") else zarr_chunks
+    storage = _storage(element)
     if hasattr(element, "dtype"):
         check_shape(label, element.shape)
         check_values(label, element.dtype)
@@ -45,14 +51,32 @@ def element_matrix(element: Any, label: str) -> Matrix:
     layout = encoding.removesuffix("_matrix")
     if layout not in {"csr", "csc"} or shape is None:
         raise InputError(f"{element.name} in {label} is not a dense, CSR or CSC matrix.")
-    if missing := [name for name in _PARTS if name not in element]:
-        raise InputError(f"{element.name} in {label} has no {' or '.join(missing)}.")
+    return sparse_matrix(element, layout, shape, label, request)
 
-    parts = [element[name] for name in _PARTS]
+
+def sparse_matrix(
+    group: Any, layout: str, shape: Sequence[int], label: str, request: Request
+) -> Matrix:
+    """Describe the three arrays of a group as a "csr" or "csc" matrix."""
+    if missing := [name for name in _PARTS if name not in group]:
+        raise InputError(f"{group.name} in {label} has no {' or '.join(missing)}.")
+    storage, parts = _storage(group), [group[name] for name in _PARTS]
     if any(len(part.shape) != 1 for part in parts):
-        raise InputError(f"The arrays of {element.name} in {label} are not one-dimensional.")
+        raise InputError(f"The arrays of {group.name} in {label} are not one-dimensional.")
+    check_shape(label, shape, max(part.shape[0] for part in parts[1:]))
     check_values(label, parts[-1].dtype)
     watch = watch_files(label, {path for part in parts for path in storage.files(part)})
-    indptr, indices, data = map(storage.array, parts)
-    kind = CsrMatrix if layout == "csr" else CscMatrix
-    return kind(label, shape, indptr, indices, data, watch)
+    indptr, indices, data = arrays = [storage.array(part) for part in parts]
+    if storage is zarr_chunks:
+        axis = (shape[0], "cell") if layout == "csr" else (shape[1], "gene")
+        read_indptr = partial(checked_indptr, label, indptr, indices, data, *axis)
+        zarr_gaps.check_indices(label, parts[1], read_indptr)
+        if not request.allow_missing_chunks:
+            zarr_gaps.check_data(label, parts[2])
+    if layout == "csr":
+        return CsrMatrix(label, shape, indptr, indices, data, watch)
+    return csc_matrix(label, shape, arrays, watch, Room(request.host_bytes))
+
+
+def _storage(element: Any) -> Any:
+    return hdf5 if type(element).__module__.startswith("h5py") else zarr_chunks

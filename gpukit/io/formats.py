@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpukit.errors import InputError
 from gpukit.io import h5ad, memory, zarr_store
 from gpukit.io.faults import reading
-from gpukit.io.selection import Selection
+from gpukit.io.request import Request
+from gpukit.io.samples.joining import join_samples
+from gpukit.io.samples.naming import as_path, named_samples
 from gpukit.io.source import Source
+from gpukit.io.tables import reader as tables
+from gpukit.io.tenx import hdf5 as tenx_hdf5
+from gpukit.io.tenx import market
+from gpukit.io.tenx.folders import find_matrix
+from gpukit.io.unreadable import advice_for
+
+_ANNDATA = ("layer", "use_raw", "allow_missing_chunks")
+#: Where these have nothing to act on, gpukit does what they ask anyway.
+_ALWAYS_TAKEN = ("gex_only", "join")
 
 
 class Format(NamedTuple):
@@ -19,32 +31,80 @@ class Format(NamedTuple):
 
     name: str
     recognises: Callable[[Path], bool]
-    open: Callable[[Path, Selection], Source]
+    open: Callable[[Path, Request], Source]
+    #: The arguments that mean something for it.
+    takes: tuple[str, ...]
 
 
 #: The first that recognises a path opens it.
 FORMATS = (
-    Format("h5ad", h5ad.recognises, h5ad.open_h5ad),
-    Format("zarr", zarr_store.recognises, zarr_store.open_zarr),
+    Format("10x HDF5", tenx_hdf5.recognises, tenx_hdf5.open_tenx_hdf5, ("genome",)),
+    Format("h5ad", h5ad.recognises, h5ad.open_h5ad, _ANNDATA),
+    Format("zarr", zarr_store.recognises, zarr_store.open_zarr, _ANNDATA),
+    Format("Matrix Market", market.recognises, market.open_market, ("genome",)),
+    Format("CSV or TSV", tables.recognises, tables.open_table, ("genes_in",)),
 )
 
 
-def open_source(source: object, *, layer: str | None = None, use_raw: bool = False) -> Source:
-    """Open an AnnData or a path. The annotations are read now, the matrix when it is asked for."""
-    selection = Selection(layer, use_raw)
+class _Input(NamedTuple):
+    """An input whose reader is known."""
+
+    label: str
+    takes: tuple[str, ...]
+    open: Callable[[], Source]
+
+
+def open_source(source: object, **arguments: Any) -> Source:
+    """Open one input or many; `Request` lists the arguments. The matrix is read when asked for."""
+    request = Request(**arguments)
+    samples = named_samples(source)
+    if samples is None:
+        found = _find_reader(source, request, "the AnnData")
+        _refuse_unused(request, [found])
+        return replace(found.open(), options=request.options)
+    share = replace(request, host_bytes=request.host_bytes // len(samples))
+    inputs = {name: _find_reader(it, share, f"sample {name!r}") for name, it in samples.items()}
+    _refuse_unused(request, inputs.values())
+    joined = join_samples({name: found.open() for name, found in inputs.items()}, request.join)
+    return replace(joined, options=request.options)
+
+
+def _find_reader(source: object, request: Request, label: str) -> _Input:
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser().absolute(), selection)
+        return _find_format(as_path(source), request)
     if memory.is_anndata(source):
-        return memory.open_anndata(source, selection)
-    raise InputError(f"Cannot open a {type(source).__name__}: give a path or an AnnData.")
+        return _Input(label, _ANNDATA, lambda: memory.open_anndata(source, request, label))
+    raise InputError(
+        f"Cannot open a {type(source).__name__}: give a path or an AnnData, or a list or dict of "
+        "them."
+    )
 
 
-def _open_path(path: Path, selection: Selection) -> Source:
+def _find_format(given: Path, request: Request) -> _Input:
+    path = given
+    with reading(str(given)):
+        if not given.exists():
+            raise InputError(f"{given} does not exist.")
+        if given.is_dir() and not zarr_store.recognises(given):
+            path, request = find_matrix(given, request) or (given, request)
     with reading(str(path)):
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
-        for candidate in FORMATS:
-            if candidate.recognises(path):
-                return candidate.open(path, selection)
-    known = ", ".join(candidate.name for candidate in FORMATS)
-    raise InputError(f"{path} is not in a format that gpukit reads ({known}).")
+        kind = next((candidate for candidate in FORMATS if candidate.recognises(path)), None)
+        if kind is None:
+            known = ", ".join(candidate.name for candidate in FORMATS)
+            message = f"{path} is not in a format that gpukit reads ({known}). {advice_for(path)}"
+            raise InputError(message.rstrip())
+
+    def open_path() -> Source:
+        with reading(str(path)):
+            if path.is_file() and path.stat().st_size == 0:
+                raise InputError(f"{path} is empty.")
+            return replace(kind.open(path, request), location=str(given))
+
+    return _Input(f"{path} ({kind.name})", kind.takes, open_path)
+
+
+def _refuse_unused(request: Request, inputs: Collection[_Input]) -> None:
+    for name, value in request.options.items():
+        if name not in _ALWAYS_TAKEN and not any(name in found.takes for found in inputs):
+            label = next(iter(inputs)).label if len(inputs) == 1 else "any of these samples"
+            raise InputError(f"{name}={value!r} does not apply to {label}. Leave it out.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpukit.io.arrays.hdf5 import open_hdf5
 from gpukit.io.elements import hdf5_matrix
-from gpukit.io.selection import Selection
+from gpukit.io.request import Request
 from gpukit.io.source import Source
 from gpukit.io.stored import open_stored
 
@@ -24,7 +24,7 @@ def recognises(path: Path) -> bool:
         return file.read(len(_SIGNATURE)) == _SIGNATURE or path.suffix.lower() == ".h5ad"
 
 
-def open_h5ad(path: Path, selection: Selection) -> Source:
+def open_h5ad(path: Path, request: Request) -> Source:
     """Read the annotations and where the matrix lies. No handle stays open."""
     from anndata import read_h5ad
 
@@ -36,4 +36,4 @@ def open_h5ad(path: Path, selection: Selection) -> Source:
             return adata
 
         file = handles.enter_context(open_hdf5(str(path)))
-        return open_stored(file, path, selection, partial(hdf5_matrix, path), read_legacy)
+        return open_stored(file, path, request, partial(hdf5_matrix, path, request), read_legacy)

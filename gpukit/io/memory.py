@@ -17,10 +17,12 @@ from gpukit.io.arrays.tiles import MemoryTiles
 from gpukit.io.elements import element_matrix, hdf5_matrix
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape, check_values
-from gpukit.io.matrices.csc import CscMatrix
+from gpukit.io.matrices.csc import csc_matrix
 from gpukit.io.matrices.csr import CsrMatrix
+from gpukit.io.matrices.sorting import Room
 from gpukit.io.matrices.tiled import TiledMatrix
-from gpukit.io.selection import RAW, Selection, other_places
+from gpukit.io.request import Request
+from gpukit.io.selection import RAW, other_places
 from gpukit.io.source import Matrix, Source
 from gpukit.io.watch import watch_arrays, watch_dense, watch_nothing
 
@@ -33,7 +35,7 @@ def is_anndata(value: object) -> TypeGuard[AnnData]:
     return "anndata" in sys.modules and isinstance(value, sys.modules["anndata"].AnnData)
 
 
-def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -> Source:
+def open_anndata(adata: Any, request: Request, label: str) -> Source:
     """Copy the annotations and refer to the matrix, leaving `adata` as it is."""
     with reading(label):
         check_shape(label, (adata.n_obs, 1))
@@ -41,17 +43,16 @@ def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -
         # Asking a view for X makes a subset, and asking a backed object opens its file.
         has_x = adata.isbacked or adata.is_view or adata.X is not None
         has_raw = adata.raw is not None
-        place = selection.resolve(label, layers=layers, has_x=has_x, has_raw=has_raw)
+        place = request.selection.resolve(label, layers=layers, has_x=has_x, has_raw=has_raw)
         genes = adata.raw if place == RAW else adata
         same_genes = genes.var_names.equals(adata.var_names)
         others = other_places(place, layers=layers, has_x=has_x) if same_genes else {}
-        open_matrix = partial(_matrix_at, adata, label)
+        open_matrix = partial(_matrix_at, adata, label, request)
         return Source(
             matrix=open_matrix(place),
             obs=own(adata.obs),
             var=own(genes.var),
             label=label,
-            options=selection.options,
             obsm=own(adata.obsm),
             varm=own(genes.varm),
             obsp=own(adata.obsp),
@@ -63,51 +64,53 @@ def open_anndata(adata: Any, selection: Selection, label: str = "the AnnData") -
         )
 
 
-def _matrix_at(adata: Any, label: str, place: str) -> Matrix:
+def _matrix_at(adata: Any, label: str, request: Request, place: str) -> Matrix:
     with reading(label):
         if place.startswith("layers/"):
             value = adata.layers[place.removeprefix("layers/")]
         elif adata.isbacked and not adata.is_view:
             # Not through anndata, which would reopen a file that the caller has closed.
-            return hdf5_matrix(Path(adata.filename).absolute(), place)
+            return hdf5_matrix(Path(adata.filename).absolute(), request, place)
         else:
             value = adata.raw.X if place == RAW else adata.X
         if value is None:
             raise InputError(f"There is no X in {label}. Give layer= or use_raw=True.")
-        matrix = _matrix(value, label)
+        matrix = _matrix(value, label, request)
         if adata.is_view:
             matrix.held_bytes += _subset_bytes(value)
         return matrix
 
 
-def _matrix(value: Any, label: str) -> Matrix:
+def _matrix(value: Any, label: str, request: Request) -> Matrix:
     from scipy import sparse
 
     if sparse.issparse(value):
-        return _sparse_matrix(value, label)
+        return _sparse_matrix(value, label, request)
     if isinstance(value, np.ndarray):
         return _dense_matrix(value, label)
     library = type(value).__module__.partition(".")[0]
     if hasattr(value, "dask"):
         return TiledMatrix(label, DaskTiles(value), watch_nothing)
     if library in {"h5py", "zarr"}:
-        return element_matrix(value, label)
+        return element_matrix(value, label, request)
     if library == "anndata" and hasattr(value, "group"):
-        return element_matrix(value.group, label)
+        return element_matrix(value.group, label, request)
     raise InputError(
         f"The matrix of {label} is a {library} {type(value).__name__}, which gpukit cannot read. "
         "Convert it to a NumPy or SciPy array."
     )
 
 
-def _sparse_matrix(value: Any, label: str) -> Matrix:
+def _sparse_matrix(value: Any, label: str, request: Request) -> Matrix:
     if value.format not in {"csr", "csc"}:
         raise InputError(f"The matrix of {label} is in {value.format} format: use `.tocsr()`.")
     check_values(label, value.data.dtype)
     arrays = [np.asarray(array) for array in (value.indptr, value.indices, value.data)]
     indptr, indices, data = map(MemoryArray, arrays)
-    kind = CsrMatrix if value.format == "csr" else CscMatrix
-    return kind(label, value.shape, indptr, indices, data, watch_arrays(label, arrays))
+    watch = watch_arrays(label, arrays)
+    if value.format == "csr":
+        return CsrMatrix(label, value.shape, indptr, indices, data, watch)
+    return csc_matrix(label, value.shape, (indptr, indices, data), watch, Room(request.host_bytes))
 
 
 def _dense_matrix(value: Any, label: str) -> Matrix:

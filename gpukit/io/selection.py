@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 from gpukit.errors import InputError
 
@@ -16,24 +15,13 @@ class Selection:
     layer: str | None = None
     use_raw: bool = False
 
-    def __post_init__(self) -> None:
-        if self.layer is not None and self.use_raw:
-            raise InputError(f"Give layer={self.layer!r} or use_raw=True, not both.")
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keyword arguments that make this choice again."""
-        if self.layer is not None:
-            return {"layer": self.layer}
-        return {"use_raw": True} if self.use_raw else {}
-
     def resolve(self, label: str, *, layers: Collection[str], has_x: bool, has_raw: bool) -> str:
         """Return the matrix's place: "X", "raw/X" or "layers/NAME"."""
         if self.layer is not None and self.layer in list(layers):
             return f"layers/{self.layer}"
         if has_raw and (self.use_raw or self.layer == "raw"):
             return RAW
-        if has_x and not self.options:
+        if has_x and self.layer is None and not self.use_raw:
             return "X"
 
         if self.layer is not None:

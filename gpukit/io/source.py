@@ -25,7 +25,7 @@ class Matrix(ABC):
     grain: int = 0
     #: Host bytes that a `read` holds for each entry it returns, decoding included.
     read_bytes_per_entry: float = 0
-    #: Host bytes that the reader keeps for good once `offsets` has run, such as a converted copy.
+    #: Host bytes that the reader keeps, such as a converted copy, or needs while it makes one.
     held_bytes: int = 0
     #: Sentences for the plan, about costs of reading that its numbers do not show.
     notes: tuple[str, ...] = ()

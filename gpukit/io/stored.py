@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from gpukit.errors import InputError, warn
+from gpukit.io import limits
 from gpukit.io.annotations import own
 from gpukit.io.memory import open_anndata
-from gpukit.io.selection import RAW, Selection, other_places
+from gpukit.io.request import Request
+from gpukit.io.selection import RAW, other_places
 from gpukit.io.source import Matrix, Source
 
 
 def open_stored(
     root: Any,
     path: Path,
-    selection: Selection,
+    request: Request,
     open_matrix: Callable[[str], Matrix],
     read_legacy: Callable[[], Any],
 ) -> Source:
@@ -31,21 +33,22 @@ def open_stored(
 
     if missing := [name for name in ("obs", "var") if name not in root]:
         raise InputError(f"{path} does not hold an AnnData: it has no {' or '.join(missing)}.")
+    limits.check_size(str(path), _declared_rows(root["obs"]), _declared_rows(root["var"]))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OldFormatWarning)
         if not hasattr(root["obs"], "dtype"):
-            return _open_current(root, path, selection, open_matrix)
+            return _open_current(root, path, request, open_matrix)
         warnings.simplefilter("ignore")
-        source = open_anndata(read_legacy(), selection, str(path))
-        return replace(source, location=str(path), paths=(path,))
+        source = open_anndata(read_legacy(), request, str(path))
+        return replace(source, paths=(path,))
 
 
 def _open_current(
-    root: Any, path: Path, selection: Selection, open_matrix: Callable[[str], Matrix]
+    root: Any, path: Path, request: Request, open_matrix: Callable[[str], Matrix]
 ) -> Source:
     label, layers = str(path), list(root["layers"]) if "layers" in root else []
     has_x, has_raw = _holds(root, "X"), _holds(root, "raw") and _holds(root, RAW)
-    place = selection.resolve(label, layers=layers, has_x=has_x, has_raw=has_raw)
+    place = request.selection.resolve(label, layers=layers, has_x=has_x, has_raw=has_raw)
     matrix = open_matrix(place)
     genes = root["raw"] if place == RAW else root
     obs, var = _read(root["obs"]), _read(genes["var"])
@@ -61,8 +64,6 @@ def _open_current(
         obs=obs,
         var=var,
         label=label,
-        location=label,
-        options=selection.options,
         obsm=_read_mapping(root, "obsm", label),
         varm=_read_mapping(genes, "varm", label),
         obsp=_read_mapping(root, "obsp", label),
@@ -72,6 +73,14 @@ def _open_current(
         raw=partial(open_matrix, RAW) if has_raw and place != RAW else None,
         paths=(path,),
     )
+
+
+def _declared_rows(frame: Any) -> int:
+    """Count a data frame's rows without reading it."""
+    index = frame if hasattr(frame, "dtype") else frame.get(frame.attrs.get("_index", "_index"))
+    if index is not None and not hasattr(index, "dtype"):
+        index = index.get("values")
+    return 0 if index is None or not index.shape else int(index.shape[0])
 
 
 def _holds(group: Any, name: str) -> bool:

@@ -2,34 +2,51 @@
 
 from __future__ import annotations
 
+import posixpath
+import zipfile
 from pathlib import Path
 
+from gpukit.errors import InputError
 from gpukit.io.elements import element_matrix
 from gpukit.io.faults import reading
-from gpukit.io.selection import Selection
+from gpukit.io.request import Request
 from gpukit.io.source import Matrix, Source
 from gpukit.io.stored import open_stored
+
+_GROUP_FILES = ("zarr.json", ".zgroup")
 
 
 def recognises(path: Path) -> bool:
     """Accept a folder with a group's metadata, or a zip file."""
     if path.is_file():
         return path.suffix.lower() == ".zip"
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup"))
+    return any((path / name).is_file() for name in _GROUP_FILES)
 
 
-def open_zarr(path: Path, selection: Selection) -> Source:
+def open_zarr(path: Path, request: Request) -> Source:
     """Read the annotations and the matrix's metadata."""
     import zarr
     from anndata import read_zarr
     from zarr.storage import LocalStore, ZipStore
 
+    inner = _root_in_zip(path) if path.is_file() else ""
     store = ZipStore(path, mode="r") if path.is_file() else LocalStore(path, read_only=True)
     # Consolidated metadata goes stale when an element is rewritten in place.
-    root = zarr.open_group(store, mode="r", use_consolidated=False)
+    root = zarr.open_group(store, mode="r", path=inner, use_consolidated=False)
 
     def open_matrix(place: str) -> Matrix:
         with reading(str(path)):
-            return element_matrix(root[place], str(path))
+            return element_matrix(root[place], str(path), request)
 
-    return open_stored(root, path, selection, open_matrix, lambda: read_zarr(root))
+    return open_stored(root, path, request, open_matrix, lambda: read_zarr(root))
+
+
+def _root_in_zip(path: Path) -> str:
+    """Find the store, which lies in a folder of its own if that folder was zipped."""
+    with zipfile.ZipFile(path) as archive:
+        places = map(posixpath.split, archive.namelist())
+    groups = {folder for folder, name in places if name in _GROUP_FILES}
+    roots = [it for it in groups if not it or posixpath.dirname(it) not in groups]
+    if len(roots) != 1:
+        raise InputError(f"{path} holds {len(roots)} zarr stores, not one. Unpack it first.")
+    return roots[0]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpukit.errors import warn
 from gpukit.io.arrays.chunks import Extent, grid_shape
 from gpukit.io.arrays.files import FileReader
 
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
 
 _UNWRITTEN = 2**64 - 1
 _CHECKSUM_BYTES = 4
-# zarr leaves out chunks of zeros, but a sparse matrix hardly ever stores this many in a row.
-_UNLIKELY_ZEROS = 1024
 
 
 class _Folder:
@@ -29,8 +26,6 @@ class _Folder:
         self._folder, self._ndim = str(folder), stored.ndim
         self._key = stored.metadata.encode_chunk_key
         self._across = math.prod(grid_shape(stored.shape, stored.chunks)[1:])
-        self._length, self._file_length = stored.shape[0], (stored.shards or stored.chunks)[0]
-        self._expects_files = folder.name in {"data", "indices"} and not stored.fill_value
 
     def _file(self, row: int, column: int) -> tuple[str, int] | None:
         """Return the path and size of the file at a place in the grid."""
@@ -40,10 +35,6 @@ class _Folder:
         except FileNotFoundError:
             if not Path(self._folder).is_dir():
                 raise
-        zeros = min(self._file_length, self._length - row * self._file_length)
-        if self._expects_files and self._ndim == 1 and zeros >= _UNLIKELY_ZEROS:
-            self._expects_files = False
-            warn(f"{path} is missing and reads as zeros. Was the store copied in full?")
         return None
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.errors import InputError
+from gpukit.io import limits
 from gpukit.io.faults import reading
 from gpukit.io.source import Matrix
 
@@ -26,9 +27,9 @@ class WatchedMatrix(Matrix):
     """A matrix over storage that others may change or damage."""
 
     def __init__(
-        self, label: str, shape: Sequence[int], dtype: np.dtype[Any], watch: Watch
+        self, label: str, shape: Sequence[int], dtype: np.dtype[Any], watch: Watch, entries: int = 0
     ) -> None:
-        check_shape(label, shape)
+        check_shape(label, shape, entries)
         check_values(label, dtype)
         self.shape = int(shape[0]), int(shape[1])
         self.held_bytes = 8 * (self.shape[0] + 1)
@@ -48,7 +49,10 @@ class WatchedMatrix(Matrix):
             with self._finding_offsets, reading(self._label, self._watch):
                 if self._offsets is None:
                     self._watch()
-                    self._offsets = self._find_offsets()
+                    offsets = self._find_offsets()
+                    deepest, most = int(np.diff(offsets).max()), limits.MOST_CELL_ENTRIES
+                    limits.check_limit(self._label, deepest, most, "entries in one cell")
+                    self._offsets = offsets
                     self.release_buffers()
         return self._offsets
 
@@ -62,13 +66,14 @@ class WatchedMatrix(Matrix):
         self._watch()
 
 
-def check_shape(label: str, shape: Sequence[int]) -> None:
-    """Refuse a matrix that is empty, or is no matrix."""
+def check_shape(label: str, shape: Sequence[int], entries: int = 0) -> None:
+    """Refuse a matrix that is empty, is past the limits, or is no matrix."""
     if len(shape) != 2:
         raise InputError(f"The matrix of {label} has {len(shape)} dimensions, not cells by genes.")
     for length, axis in zip(shape, ("cells", "genes"), strict=True):
         if length < 1:
             raise InputError(f"There are no {axis} in {label}.")
+    limits.check_size(label, int(shape[0]), int(shape[1]), entries)
 
 
 def check_values(label: str, dtype: np.dtype[Any]) -> None:

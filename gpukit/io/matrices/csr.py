@@ -34,7 +34,7 @@ class SparseMatrix(WatchedMatrix):
         data: Array,
         watch: Watch,
     ) -> None:
-        super().__init__(label, shape, data.dtype, watch)
+        super().__init__(label, shape, data.dtype, watch, data.size)
         self._indptr, self._indices, self._data = indptr, indices, data
 
     def estimate_entries(self) -> int:

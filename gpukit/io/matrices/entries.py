@@ -57,3 +57,10 @@ def append_to_rows(
     indices[places] = entries.columns + first_column if first_column else entries.columns
     values[places] = entries.values
     cursors += counts
+
+
+def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    """Return parsed numbers in 32 bits, if that changes none of them."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values) else values

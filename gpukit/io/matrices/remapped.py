@@ -1,0 +1,71 @@
+"""A matrix whose genes are reordered, dropped or added as it is read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.errors import InputError
+from gpukit.io.source import Matrix
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# The new genes and values, a mask, and the 64-bit indices that NumPy looks up with.
+_BYTES_PER_ENTRY = 21
+
+
+def remapped(label: str, matrix: Matrix, places: NDArray[Any], n_vars: int) -> Matrix:
+    """Return `matrix` with gene `i` at `places[i]` among `n_vars`, or left out where that is -1."""
+    if np.array_equal(places, np.arange(n_vars)):
+        return matrix
+    return _RemappedMatrix(label, matrix, places, n_vars)
+
+
+class _RemappedMatrix(Matrix):
+    """The entries of a dropped gene become zeros, so that the offsets need no pass."""
+
+    def __init__(self, label: str, matrix: Matrix, places: NDArray[Any], n_vars: int) -> None:
+        self._label, self._matrix, self._places = label, matrix, places.astype(np.int32)
+        self._drops = bool((places < 0).any())
+        self.shape = matrix.shape[0], n_vars
+        self.in_memory, self.grain = matrix.in_memory, matrix.grain
+        self.read_bytes_per_entry = matrix.read_bytes_per_entry + _BYTES_PER_ENTRY
+
+    @property
+    def held_bytes(self) -> int:  # type: ignore[override]
+        return self._matrix.held_bytes + self._places.nbytes
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._matrix.notes
+
+    def offsets(self) -> NDArray[np.int64]:
+        return self._matrix.offsets()
+
+    def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        stored, values = self._matrix.read(start, stop)
+        count = len(self._places)
+        if len(stored) and not (stored.min() >= 0 and stored.max() < count):
+            raise InputError(
+                f"The sparse matrix of {self._label} is damaged: it has the gene index "
+                f"{stored[(stored < 0) | (stored >= count)][0]:,}, but {count:,} genes."
+            )
+        genes = self._places.take(stored.astype(np.intp, copy=False))
+        if self._drops:
+            values = np.where(genes < 0, values.dtype.type(0), values)
+            np.maximum(genes, 0, out=genes)
+        return genes, values
+
+    def estimate_entries(self) -> int:
+        return self._matrix.estimate_entries()
+
+    def sample_values(self) -> NDArray[Any]:
+        return self._matrix.sample_values()
+
+    def release_buffers(self) -> None:
+        self._matrix.release_buffers()
+
+    def check_unchanged(self) -> None:
+        self._matrix.check_unchanged()

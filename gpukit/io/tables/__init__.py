@@ -1,0 +1,1 @@
+"""Count tables in text, as people and their programs save them."""

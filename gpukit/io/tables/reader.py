@@ -1,0 +1,96 @@
+"""Reads CSV and TSV count tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpukit.errors import InputError
+from gpukit.io import limits
+from gpukit.io.matrices.converted import SortedMatrix
+from gpukit.io.matrices.entries import narrowed
+from gpukit.io.matrices.sorting import Batch, Room, Sorter
+from gpukit.io.request import Request
+from gpukit.io.source import Source
+from gpukit.io.tables.axes import check_names, genes_are_rows
+from gpukit.io.tables.layout import Layout, Line, are_values, find_layout, split
+from gpukit.io.tables.values import parse_rows
+from gpukit.io.text import is_gzipped, numbered_lines, open_text, text_suffix
+from gpukit.io.watch import watch_files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_HEAD_LINES, _HEAD_CHARACTERS = 50, 2**22
+
+
+def recognises(path: Path) -> bool:
+    """Accept a file by its name."""
+    return path.is_file() and text_suffix(path) in {".csv", ".tsv", ".txt", ".tab"}
+
+
+def open_table(path: Path, request: Request) -> Source:
+    """Parse the whole file, since its names run all the way down. Only non-zeros are kept."""
+    import pandas as pd
+
+    label, size = str(path), path.stat().st_size
+    most = limits.MOST_GZIPPED_TABLE_BYTES if is_gzipped(path) else limits.MOST_TABLE_BYTES
+    limits.check_limit(label, size, most, "bytes")
+    watch, room = watch_files(label, [path]), Room(request.host_bytes)
+    batch_entries, sorter = room.batch_entries(size * 8), Sorter(label, room.copy_bytes)
+    with open_text(path) as file:
+        lines = numbered_lines(file, path)
+        head = _head(lines)
+        layout = find_layout(path, head)
+        rows = _rows(layout, chain(head, lines))
+        first_names = [split(line, layout.separator)[0] for _, line in _rows(layout, head)]
+        by_genes = genes_are_rows(path, first_names, layout.names, request.genes_in)
+        labels: list[list[str]] = [[] for _ in layout.labels]
+        while part := list(islice(rows, batch_entries // len(layout.names) + 1)):
+            shape = len(labels[0]) + len(part), len(layout.names)
+            limits.check_size(label, *(shape[::-1] if by_genes else shape))
+            new_labels, values = parse_rows(path, layout, part)
+            down, across = np.nonzero(values != 0)
+            found = narrowed(values[down, across])
+            down += len(labels[0])
+            sorter.add([Batch(across, down, found) if by_genes else Batch(down, across, found)])
+            for column, new in zip(labels, new_labels, strict=True):
+                column.extend(new)
+    watch()
+    frames = _row_frame(path, layout, labels), pd.DataFrame(index=layout.names)
+    obs, var = frames[::-1] if by_genes else frames
+    check_names(path, obs.index.tolist(), var.index.tolist())
+    matrix = SortedMatrix(label, len(var), sorter.finish(len(obs), batch_entries))
+    return Source(matrix, obs, var, label, paths=(path,))
+
+
+def _head(lines: Iterator[Line]) -> list[Line]:
+    """Take the first lines: fewer where they are long, but enough to pass a title."""
+    head, characters = [], 0
+    for line in lines:
+        head.append(line)
+        characters += len(line[1])
+        if len(head) == _HEAD_LINES or (characters > _HEAD_CHARACTERS and len(head) >= 8):
+            break
+    return head
+
+
+def _rows(layout: Layout, lines: Iterable[Line]) -> Iterator[Line]:
+    padding = layout.separator + '" '
+    return (line for line in lines if line[0] > layout.header_line and line[1].strip(padding))
+
+
+def _row_frame(path: Path, layout: Layout, labels: list[list[str]]) -> pd.DataFrame:
+    import pandas as pd
+
+    if len(labels) == 1 and are_values(labels[0], layout.labels[0]):
+        raise InputError(
+            f"The rows of {path} seem to have no names: its first column holds numbers. Add a "
+            "column of names or, if these are names, empty the heading of that column."
+        )
+    headings = [heading or f"column_{at}" for at, heading in enumerate(layout.labels[1:], 2)]
+    return pd.DataFrame(dict(zip(headings, labels[1:], strict=True)), index=labels[0])

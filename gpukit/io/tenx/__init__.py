@@ -1,0 +1,1 @@
+"""Cell Ranger's output, and files that imitate it."""
