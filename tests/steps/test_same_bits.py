@@ -45,6 +45,7 @@ def test_batched_variable_genes_repeat(backend, simulated, flavor):
 
 
 def test_pca_of_more_than_4096_genes_repeats(backend):
-    adata = gk.simulate(100, 4200, seed=0)
+    adata = gk.simulate(100, 6000, seed=0)
+    assert (adata.X.getnnz(axis=0) > 0).sum() > 4096
     first, second = (gk.open(adata).log1p().pca(n_comps=3) for _ in range(2))
     assert_same_dataset(first, second)
