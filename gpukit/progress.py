@@ -37,8 +37,8 @@ def activity(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def track(total: int) -> Iterator[Callable[[int], object]]:
-    """Yield a function to call with each number of cells finished, out of `total`."""
+def track(total: int, unit: str = "cells") -> Iterator[Callable[[int], object]]:
+    """Yield a function to call with each number of units finished, out of `total`."""
     name, watcher = _activity.get(), _watcher.get()
     if watcher is None:
         from tqdm.auto import tqdm
@@ -46,7 +46,7 @@ def track(total: int) -> Iterator[Callable[[int], object]]:
         with tqdm(
             desc=name,
             total=total,
-            unit=" cells",
+            unit=f" {unit}",
             unit_scale=True,
             delay=_QUIET_SECONDS,
             leave=False,

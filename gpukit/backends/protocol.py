@@ -16,6 +16,8 @@ Array: TypeAlias = Any
 
 #: How many gene sets `cell_sums` totals at once, beside the kept genes.
 SETS_AT_ONCE = 3
+#: The low bits of a rank key, which name the cell's group.
+GROUP_BITS = 14
 
 
 class DeviceFullError(MemoryError):
@@ -48,6 +50,51 @@ class Columns:
     affine: Array
     #: float32: what a zero becomes in each column.
     background: Array
+
+
+@dataclass(frozen=True)
+class Keys:
+    """uint64 keys that sort by gene, then by float32 value, then by group."""
+
+    #: From the top: the gene, the value's bits made to sort as numbers do, and GROUP_BITS.
+    buffer: Array
+    #: One uint64: how many have been written.
+    count: Array
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A square CSR matrix. On a GPU: int64 offsets, int32 indices and float32 weights."""
+
+    offsets: Array
+    indices: Array
+    weights: Array
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return len(self.offsets) - 1
+
+    def as_csr(self) -> Any:
+        """Wrap arrays that are on the host."""
+        from scipy import sparse
+
+        return sparse.csr_matrix((self.weights, self.indices, self.offsets), (self.size,) * 2)
+
+
+@dataclass(frozen=True)
+class UmapOptions:
+    """The parameters of a layout, under umap-learn's names."""
+
+    a: float
+    b: float
+    gamma: float
+    alpha: float
+    negatives: int
+    epochs: int
+    seed: int
+    #: Whether to start from the graph's spectrum, for which the given start is a hint.
+    spectral: bool
 
 
 @dataclass
@@ -108,14 +155,52 @@ class Backend(Protocol):
     def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the largest eigenvalues, descending, and their vectors, from a lower triangle."""
 
-    def nearest(self, points: Array, count: int) -> tuple[Array, Array]:
-        """Return each float32 point's nearest others, nearest first: int32 ids, float32 distances.
+    def rank_keys(
+        self, block: Block, rows: Array, reading: Reading, groups: Array, genes: range, out: Keys
+    ) -> None:
+        """Append a key for each entry of these genes, its value times its factor, in any order."""
 
-        No coordinate is above 1 in size.
+    def rank_sums(
+        self, keys: Array, starts: Array, n_cells: int, n_groups: int
+    ) -> tuple[Array, Array]:
+        """From sorted keys, and where each gene's begin, rank the values among `n_cells`.
+
+        Return twice the sum of the keys' ranks, genes by groups, and for each gene the sum of
+        t^3 - t over its runs of t tied keys.
         """
 
-    def fuzzy_graph(self, ids: Array, distances: Array) -> tuple[Array, Array, Array]:
-        """Return UMAP's symmetric connectivities as CSR: weights, sorted indices, row offsets."""
+    def nearest(self, points: Array, count: int, rows: NDArray[Any] | None) -> tuple[Array, Array]:
+        """Return the nearest others of these rows, or of all: int32 ids and float32 distances.
+
+        Points are float32, with no coordinate above 1 in size. The nearest comes first.
+        """
+
+    def list_search(self, points: Array, count: int, seed: int) -> ListSearch:
+        """Prepare an approximate `nearest`."""
+
+    def connectivities(self, ids: Array, distances: Array, method: str) -> Graph:
+        """Weigh neighbor lists by "umap", "gauss" or "jaccard", and make them symmetric."""
+
+    def is_symmetric(self, graph: Graph) -> bool:
+        """Compare a graph with its transpose."""
+
+    def leiden(
+        self, graph: Graph, resolution: float, iterations: int, seed: int
+    ) -> tuple[Array, float]:
+        """Return the clusters of a symmetric graph, from 0 without gaps, and their modularity."""
+
+    def embed(self, graph: Graph, start: NDArray[Any], options: UmapOptions) -> Array:
+        """Return the UMAP layout of a symmetric graph, in the shape of the float32 `start`."""
+
+
+class ListSearch(Protocol):
+    """Inverted lists. Effort is a whole number, and the number of points is enough for anything."""
+
+    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any]) -> NDArray[Any]:
+        """Return the least effort at which each of these rows would find each of its neighbors."""
+
+    def run(self, effort: int) -> tuple[Array, Array]:
+        """Return what `Backend.nearest` would, as far as this effort finds it."""
 
 
 class DeviceWriter(Protocol):

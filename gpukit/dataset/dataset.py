@@ -130,7 +130,7 @@ class Dataset(Preprocessing, GraphAnalysis):
         """
         with self._exclusive():
             now = self._mirror.read()
-            return export.to_anndata(self._store, now, transition.workload(now, "cpu"), genes)
+            return export.to_anndata(self._store, now, genes)
 
     def to_device(self) -> Self:
         """Bring the counts to the GPU now, as far as the budget allows."""

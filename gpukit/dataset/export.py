@@ -6,6 +6,7 @@ import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from gpukit.dataset.transition import workload
 from gpukit.engine import extraction
 from gpukit.engine.budget import Footprint
 from gpukit.engine.selection import Selection
@@ -21,10 +22,9 @@ if TYPE_CHECKING:
     from gpukit.dataset.annotations import Annotations
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.store import Store
-    from gpukit.steps.base import Workload
 
 
-def to_anndata(store: Store, now: Annotations, work: Workload, genes: Any) -> AnnData:
+def to_anndata(store: Store, now: Annotations, genes: Any) -> AnnData:
     """Copy the annotations, the counts and the values."""
     from anndata import AnnData
 
@@ -37,7 +37,7 @@ def to_anndata(store: Store, now: Annotations, work: Workload, genes: Any) -> An
 
     def counting(backend: str) -> Footprint:
         return summing(
-            replace(work, backend=backend), a_cell=60, a_gene=8, host_a_cell=48, kept_a_cell=0
+            workload(store, now, backend), a_cell=60, a_gene=8, host_a_cell=48, kept_a_cell=0
         )
 
     def measure(counts: Counts) -> int:

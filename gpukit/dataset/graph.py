@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from gpukit.dataset.preprocessing import StepMethods
 from gpukit.steps.leiden import Leiden
+from gpukit.steps.markers import RankGenesGroups
 from gpukit.steps.neighbors import Neighbors
 from gpukit.steps.umap import Umap
 
@@ -21,13 +22,19 @@ class GraphAnalysis(StepMethods):
         use_rep: str | None = None,
         method: str = "umap",
         metric: str | None = "euclidean",
+        algorithm: str = "auto",
+        min_recall: float = 0.98,
         random_state: int = 0,
         key_added: str | None = None,
         **other: Any,
     ) -> Self:
         """Find each cell's nearest neighbors in `obsm[use_rep]`, by default the PCs.
 
-        `metric` is "euclidean" or "cosine". Writes `obsp["distances"]`, with `n_neighbors - 1`
+        `method` is "umap", "gauss" or "jaccard", and `metric` "euclidean" or "cosine". `algorithm`
+        is "exact", "ivf" (approximate, to `min_recall`) or "auto", which goes by the shape;
+        `uns["neighbors"]` has the `algorithm` that ran and its measured `recall`.
+
+        Writes `obsp["distances"]`, with `n_neighbors - 1`
         other cells a row, `obsp["connectivities"]` and `uns["neighbors"]`; with `key_added`,
         `obsp["{key}_distances"]`, `obsp["{key}_connectivities"]` and `uns[key]`.
         """
@@ -87,3 +94,27 @@ class GraphAnalysis(StepMethods):
         `init_pos` is "spectral", "random", a key of `obsm`, or an array.
         """
         return self._call(Umap, locals(), method=("umap",))
+
+    def rank_genes_groups(
+        self,
+        groupby: str,
+        *,
+        mask_var: Any = None,
+        groups: Any = "all",
+        reference: str = "rest",
+        n_genes: int | None = None,
+        rankby_abs: bool = False,
+        pts: bool = False,
+        key_added: str | None = None,
+        method: str | None = "t-test",
+        corr_method: str = "benjamini-hochberg",
+        tie_correct: bool = False,
+        **other: Any,
+    ) -> Self:
+        """Rank the genes that mark each group of `obs[groupby]`, on the logged values.
+
+        `method` is "t-test", "t-test_overestim_var" or "wilcoxon". Writes `uns[key_added]`, by
+        default "rank_genes_groups", as scanpy does: `names`, `scores`, `logfoldchanges`, `pvals`,
+        `pvals_adj` and, with `pts`, `pts` and `pts_rest`.
+        """
+        return self._call(RankGenesGroups, locals(), use_raw=(False, None), layer=(None,))

@@ -33,7 +33,7 @@ def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
     """Plan these steps from where the dataset stands."""
     backend, memory = current_backend()
     held, state = now.nbytes(), now.state
-    budget, work = current_budget(memory, held), workload(now, backend.name)
+    budget, work = current_budget(memory, held), workload(store, now, backend.name)
     assumptions = []
     if store.values is None:
         assumptions.append("A sample of rows stands for the values until the first pass.")

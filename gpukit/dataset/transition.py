@@ -25,13 +25,14 @@ if TYPE_CHECKING:
 _log = logging.getLogger("gpukit")
 
 
-def workload(now: Annotations, backend: str) -> Workload:
+def workload(store: Store, now: Annotations, backend: str) -> Workload:
     """Measure the sizes that a step would meet."""
     obs, var, kept = now["obs"], now["var"], now.state.kept
     by_cell = [obs, *now["obsm"].values(), *now["obsp"].values()]
     return Workload(
         backend,
         *now.source.matrix.shape,
+        entries=store.size.entries,
         cells=len(kept.obs),
         genes=len(kept.var),
         bytes_a_cell=sum(map(columns.nbytes, by_cell)) / len(kept.obs),
@@ -84,7 +85,7 @@ def _run(
         return finish(scene, step.run(scene))
 
     return execute(
-        step.name, store, lambda on: step.footprint(workload(now, on)), now.nbytes(), work
+        step.name, store, lambda on: step.footprint(workload(store, now, on)), now.nbytes(), work
     )
 
 

@@ -55,6 +55,8 @@ class CountsSize:
     read_bytes: int = 0
     #: Host bytes that the reader keeps.
     held_bytes: int = 0
+    #: What the reader wants said in a plan.
+    notes: tuple[str, ...] = ()
 
     @property
     def packed_bytes(self) -> int:

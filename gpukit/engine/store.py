@@ -129,7 +129,13 @@ class Store:
         piece = min(max(PIECE_BYTES // self.likely_layout.dtype.itemsize, matrix.grain), entries)
         read_bytes = int(piece * matrix.read_bytes_per_entry)
         return CountsSize(
-            *matrix.shape, entries, entry_bytes, matrix.in_memory, read_bytes, matrix.held_bytes
+            *matrix.shape,
+            entries,
+            entry_bytes,
+            matrix.in_memory,
+            read_bytes,
+            matrix.held_bytes,
+            matrix.notes,
         )
 
     def next_chunk_size(self, backend: str, budget: Budget) -> int:

@@ -62,6 +62,9 @@ class Moments:
         rounding = self.squares * np.finfo(np.float64).eps * min(self.size + 2, 2**16)
         return np.where(spread > rounding, spread, 0.0) / max(self.size - 1, 1)
 
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(self.size + other.size, self.sums + other.sums, self.squares + other.squares)
+
     def of(self, genes: Selection) -> Moments:
         """Keep some genes."""
         return Moments(self.size, genes.take(self.sums), genes.take(self.squares))
@@ -164,6 +167,15 @@ def grouped_moments(
                 backend.gene_moments(block, rows, readings[number], sums[number])
     on_host = backend.to_host(sums)
     return [Moments(len(group), *pair) for group, pair in zip(groups, on_host, strict=True)]
+
+
+def grouped_totals(counts: Counts, groups: Sequence[Selection]) -> list[Totals]:
+    """Sum every gene's counts over each group of cells."""
+    by_group = [_ByGene(counts, group) for group in groups]
+    for block in counts.blocks():
+        for group in by_group:
+            group.add(block)
+    return [group.totals() for group in by_group]
 
 
 def _run(counts: Counts, sums: _ByCell | _ByGene) -> Totals:

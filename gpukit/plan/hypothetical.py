@@ -56,7 +56,7 @@ def estimate(
     entry_bytes = Layout.narrowest(n_vars).dtype.itemsize
     size = CountsSize(n_obs, n_vars, nnz, entry_bytes, read_bytes=min(_READ_BYTES, 16 * nnz))
     chunk_size = min(settings.chunk_size or size.planned_chunk_size(backend, budget), n_obs)
-    work = Workload(backend, n_obs, n_vars, n_obs, n_vars, _ANNOTATION_BYTES_A_ROW)
+    work = Workload(backend, n_obs, n_vars, nnz, n_obs, n_vars, _ANNOTATION_BYTES_A_ROW)
     held = 2 * _ANNOTATION_BYTES_A_ROW * (n_obs + n_vars)
     assumption = "Counts are taken to be whole and under 65,536, and all to pass the filters."
     return make_plan(steps, size, work, budget, chunk_size, held, label, [assumption])

@@ -60,6 +60,7 @@ def make_plan(
         f"{shape} on {backend_label}, in blocks of {chunk_size:,} cells.",
         f"Counts take {format_bytes(size.packed_bytes)} packed: {placement}.",
         _as_csr(size),
+        *size.notes,
         *assumptions,
     )
     return Plan(table, chunk_size, residency, obstacle is None, budget, sentences)

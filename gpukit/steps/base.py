@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
@@ -61,6 +62,11 @@ class Scene:
         assert self.counts.store.values is not None
         return self.counts.store.values
 
+    def log_base(self) -> float:
+        """Return the base of the logarithm that gpukit took, or that the source says it had."""
+        stored = dict(self.tables["uns"].get("log1p") or {}).get("base")
+        return float(self.state.log_base or stored or math.e)
+
     def require_counts(self, step: str) -> None:
         """Refuse negative values."""
         if (smallest := self.value_range().smallest) < 0:
@@ -92,6 +98,7 @@ class Workload:
     #: The source's shape.
     n_obs: int
     n_vars: int
+    entries: int
     #: How many are kept.
     cells: int
     genes: int

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit.backends.protocol import Graph
 from gpukit.errors import InputError
 
 if TYPE_CHECKING:
-    from gpukit.backends.protocol import Array, Backend
+    from gpukit.backends.protocol import Backend
     from gpukit.steps.base import Scene, Workload
     from gpukit.steps.state import Key
 
@@ -21,13 +22,12 @@ def graph_keys(key_added: str | None) -> tuple[str, str, str]:
     return key_added, f"{key_added}_connectivities", f"{key_added}_distances"
 
 
-def csr_graph(backend: Backend, weights: Array, indices: Array, offsets: Array) -> Any:
-    """Bring a square matrix to the host, with 64-bit indices only if it needs them."""
-    from scipy import sparse
-
-    index_type, size = np.int32 if len(weights) < 2**31 else np.int64, len(offsets) - 1
-    arrays = weights, indices.astype(index_type, copy=False), offsets.astype(index_type, copy=False)
-    return sparse.csr_matrix(tuple(map(backend.to_host, arrays)), shape=(size, size))
+def graph_to_host(backend: Backend, graph: Graph) -> Any:
+    """Return a SciPy matrix, with 64-bit indices only if it needs them."""
+    index_type = np.int32 if len(graph.weights) < 2**31 else np.int64
+    offsets = backend.to_host(graph.offsets.astype(index_type, copy=False))
+    indices = backend.to_host(graph.indices).astype(index_type, copy=False)
+    return Graph(offsets, indices, backend.to_host(graph.weights)).as_csr()
 
 
 def expected_edges(work: Workload, neighbors_key: str | None, obsp: str | None = None) -> int:
@@ -36,24 +36,44 @@ def expected_edges(work: Workload, neighbors_key: str | None, obsp: str | None =
     return work.edges.get(name, max(work.edges.values(), default=0))
 
 
-def read_graph(scene: Scene, neighbors_key: str | None, obsp: str | None = None) -> tuple[Any, Key]:
-    """Return connectivities as CSR, not to be written to, and where they came from."""
+def read_graph(
+    scene: Scene, neighbors_key: str | None, obsp: str | None = None, *, weighted: bool = True
+) -> tuple[Graph, Key]:
+    """Return symmetric connectivities on the backend, not to be written to, and their key.
+
+    The graph is taken from `obsp` every time. Only reading all of it could show that the user has
+    not edited it in place, and that takes as long as sending it.
+    """
     from scipy import sparse
 
-    name = obsp
-    if name is None:
-        about = scene.tables["uns"].get(neighbors_key or "neighbors")
-        if about is None and neighbors_key not in (None, "neighbors"):
-            scene.read("uns", str(neighbors_key), asked_by="neighbors_key")
-        name = about.get("connectivities_key") if hasattr(about, "get") else None
-        name = name or "connectivities"
-        if name not in scene.tables["obsp"]:
-            raise InputError(f"There is no graph in obsp[{name!r}]. Run neighbors() first.")
-    graph = sparse.csr_matrix(scene.read("obsp", name, asked_by="obsp"))
-    if (
-        not graph.nnz
-        or not 0 <= graph.data.min() <= graph.data.max() < np.inf
-        or not graph.data.max()
-    ):
+    name, backend = obsp or _connectivities_key(scene, neighbors_key), scene.counts.backend
+    matrix = sparse.csr_matrix(scene.read("obsp", name, asked_by="obsp"))
+    matrix = matrix if weighted else matrix != 0
+    graph = _to_backend(backend, matrix)
+    if not (len(graph.weights) and graph.weights.min() >= 0 and 0 < graph.weights.max() < np.inf):
         raise InputError(f"obsp[{name!r}] must have edges, with finite weights and none negative.")
+    offsets, indices = graph.offsets, graph.indices
+    ends = [int(offsets[0]), int(offsets[-1])]
+    in_range = 0 <= indices.min() <= indices.max() < graph.size
+    if ends != [0, len(indices)] or (offsets[1:] < offsets[:-1]).any() or not in_range:
+        raise InputError(f"obsp[{name!r}] is damaged: its indices point outside it.")
+    if not backend.is_symmetric(graph):
+        del graph, offsets, indices
+        matrix = matrix.astype(np.float32)
+        graph = _to_backend(backend, (matrix + matrix.T) / 2)
     return graph, ("obsp", name)
+
+
+def _connectivities_key(scene: Scene, neighbors_key: str | None) -> str:
+    about = scene.tables["uns"].get(neighbors_key or "neighbors")
+    if about is None and neighbors_key not in (None, "neighbors"):
+        scene.read("uns", str(neighbors_key), asked_by="neighbors_key")
+    name = (about.get("connectivities_key") if hasattr(about, "get") else None) or "connectivities"
+    if name not in scene.tables["obsp"]:
+        raise InputError(f"There is no graph in obsp[{name!r}]. Run neighbors() first.")
+    return str(name)
+
+
+def _to_backend(backend: Backend, matrix: Any) -> Graph:
+    arrays = zip((matrix.indptr, matrix.indices, matrix.data), ("i8", "i4", "f4"), strict=True)
+    return Graph(*(backend.asarray(array.astype(dtype, copy=False)) for array, dtype in arrays))

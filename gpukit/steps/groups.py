@@ -14,16 +14,25 @@ if TYPE_CHECKING:
 
 # Far above real use; a column of measurements or barcodes would make a group of every cell.
 MOST_GROUPS = 10_000
+#: What a footprint allows for a column that is not categorical, or not there yet.
+ASSUMED_GROUPS = 100
 
 
-def group_cells(scene: Scene, column: str, *, asked_by: str) -> dict[Any, Selection]:
-    """Return the kept cells of each label that occurs, in the order of the categories."""
+def group_cells(
+    scene: Scene, column: str, *, asked_by: str, allow_missing: bool = False
+) -> dict[Any, Selection]:
+    """Return the kept cells of each label that occurs, in the order of the categories.
+
+    Cells without a label, where those are allowed, come first, under None.
+    """
     import pandas as pd
+    from natsort import natsorted
 
-    labels = pd.Categorical(scene.read("obs", column, asked_by=asked_by))
-    if missing := int((labels.codes < 0).sum()):
-        raise InputError(f"{asked_by}: {missing:,} cells have no value in obs[{column!r}].")
-    sizes = np.bincount(labels.codes, minlength=len(labels.categories))
+    given = scene.read("obs", column, asked_by=asked_by)
+    labels = pd.Categorical(given)
+    sizes = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.categories) + 1)
+    if sizes[0] and not allow_missing:
+        raise InputError(f"{asked_by}: {sizes[0]:,} cells have no value in obs[{column!r}].")
     if (occurring := np.count_nonzero(sizes)) > MOST_GROUPS:
         raise InputError(
             f"{asked_by}: obs[{column!r}] has {occurring:,} different values, "
@@ -33,8 +42,7 @@ def group_cells(scene: Scene, column: str, *, asked_by: str) -> dict[Any, Select
     members = np.split(
         cells.positions[np.argsort(labels.codes, kind="stable")], sizes.cumsum()[:-1]
     )
-    return {
-        label: Selection(positions, cells.extent)
-        for label, positions in zip(labels.categories.tolist(), members, strict=True)
-        if len(positions)
-    }
+    names = labels.categories.tolist()
+    by_label = dict(zip([None, *names], members, strict=True))
+    order = [None, *(names if given.dtype == "category" else natsorted(names))]
+    return {it: Selection(by_label[it], cells.extent) for it in order if len(by_label[it])}

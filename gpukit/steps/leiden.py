@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import random
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -16,14 +15,12 @@ from gpukit.steps.graphs import expected_edges, read_graph
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from gpukit.steps.base import Scene, Workload
 
 
 @dataclass(kw_only=True)
 class Leiden(Step):
-    """Optimises modularity with igraph. Clusters are numbered from the largest."""
+    """Optimises modularity. Clusters are numbered from the largest."""
 
     name: ClassVar[str] = "leiden"
     resolution: float = 1
@@ -49,13 +46,21 @@ class Leiden(Step):
 
     def footprint(self, work: Workload) -> Footprint:
         edges = expected_edges(work, self.neighbors_key, self.obsp)
-        return Footprint(0, 140 * edges + 200 * work.cells, 4 * work.n_obs, reads_counts=False)
+        kept = 4 * work.n_obs
+        if work.backend == "cpu":
+            return Footprint(0, 140 * edges + 200 * work.cells + kept, kept, reads_counts=False)
+        device = 56 * edges + 96 * work.cells + 2**20
+        return Footprint(device, 40 * work.n_obs, kept, reads_counts=False)
 
     def run(self, scene: Scene) -> Outcome:
         import pandas as pd
 
-        graph, read = read_graph(scene, self.neighbors_key, self.obsp)
-        labels, modularity = self._cluster(graph)
+        backend = scene.counts.backend
+        graph, read = read_graph(scene, self.neighbors_key, self.obsp, weighted=self.use_weights)
+        found, modularity = backend.leiden(
+            graph, self.resolution, self.n_iterations, self.random_state
+        )
+        labels = backend.to_host(found)
         sizes = np.bincount(labels)
         by_size = np.argsort(np.argsort(-sizes, kind="stable"))
         cells = scene.state.kept.obs
@@ -70,20 +75,3 @@ class Leiden(Step):
             ("uns", self.key_added): {"params": params, "modularity": modularity},
         }
         return Outcome(scene.state, entries, DATA | {read}, covers=cells)
-
-    def _cluster(self, graph: Any) -> tuple[NDArray[np.intp], float]:
-        import igraph
-        from scipy import sparse
-
-        graph = graph.astype(np.float64) if self.use_weights else (graph != 0).astype(np.float64)
-        edges = sparse.triu(graph + graph.T - sparse.diags(graph.diagonal()), format="coo")
-        network = igraph.Graph(graph.shape[0], np.column_stack([edges.row, edges.col]))
-        options = {"weights": edges.data.tolist(), "resolution": self.resolution}
-        igraph.set_random_number_generator(random.Random(self.random_state))
-        try:
-            found = network.community_leiden(
-                "modularity", n_iterations=self.n_iterations, **options
-            )
-        finally:
-            igraph.set_random_number_generator(random)
-        return np.array(found.membership), network.modularity(found.membership, **options)

@@ -7,17 +7,23 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from gpukit.backends.cuda.shapes import QUERIES_A_BLOCK, SearchShape
+from gpukit.backends.cuda.shapes import SearchShape
+from gpukit.backends.protocol import Graph
 from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError, warn
-from gpukit.search.points import STRIDE, prepare_points
+from gpukit.search.cost import choose_algorithm, search_bytes
+from gpukit.search.points import prepare_points
+from gpukit.search.recall import approximate_neighbors
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
-from gpukit.steps.graphs import csr_graph, graph_keys
+from gpukit.steps.graphs import graph_keys, graph_to_host
 from gpukit.steps.representation import expected_width, read_representation
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array, Backend
     from gpukit.steps.base import Scene, Workload
 
 MOST_NEIGHBORS = 1000
@@ -25,7 +31,7 @@ MOST_NEIGHBORS = 1000
 
 @dataclass(kw_only=True)
 class Neighbors(Step):
-    """Exact neighbors, with UMAP's connectivities. The cell counts as one of `n_neighbors`."""
+    """Neighbors and their connectivities. The cell counts as one of `n_neighbors`."""
 
     name: ClassVar[str] = "neighbors"
     n_neighbors: int = 15
@@ -33,6 +39,8 @@ class Neighbors(Step):
     use_rep: str | None = None
     method: str = "umap"
     metric: str | None = "euclidean"
+    algorithm: str = "auto"
+    min_recall: float = 0.98
     random_state: int = 0
     key_added: str | None = None
 
@@ -40,26 +48,27 @@ class Neighbors(Step):
         self.n_neighbors = checks.whole("n_neighbors", self.n_neighbors, 2, MOST_NEIGHBORS)
         self.n_pcs = checks.whole("n_pcs", self.n_pcs, 0, optional=True)
         self.use_rep = checks.text("use_rep", self.use_rep, optional=True)
-        self.method = checks.choice("method", self.method, ("umap",))
+        self.method = checks.choice("method", self.method, ("umap", "gauss", "jaccard"))
         self.metric = checks.choice("metric", self.metric or "euclidean", ("euclidean", "cosine"))
+        self.algorithm = checks.choice("algorithm", self.algorithm, ("auto", "exact", "ivf"))
+        self.min_recall = checks.positive("min_recall", self.min_recall, 1)
         self.random_state = checks.seed(self.random_state)
         self.key_added = checks.text("key_added", self.key_added, optional=True)
 
     def footprint(self, work: Workload) -> Footprint:
         width, from_counts = expected_width(work, self.use_rep, self.n_pcs)
-        shape = SearchShape(work.cells, width + 1, min(self.n_neighbors, work.cells) - 1)
-        points, pairs = 4 * shape.size * shape.dims, shape.size * shape.count
-        kept = 24 * pairs + 16 * shape.size  # At worst no neighbor is mutual.
-        converting = 28 * min(STRIDE, points // 4)
+        cosine, count = self.metric == "cosine", max(1, min(self.n_neighbors, work.cells) - 1)
+        shape = SearchShape(work.cells, width + cosine, count)
+        algorithm = self._algorithm(work.backend, work.cells, width)
+        searching = search_bytes(work.backend, shape, algorithm, converted=True)
+        points, pairs = 4 * shape.size * width, shape.size * count
+        # At worst no neighbor is mutual, and the graph has two edges a pair.
+        kept = (12 if 2 * pairs >= 2**31 else 8) * 3 * pairs + 16 * shape.size
+        given = points * (3 if from_counts else self.n_pcs is not None)
         if work.backend == "cpu":
-            host = max(3 * points + 8 * pairs + converting, 96 * pairs) + 2 * points * from_counts
-            return Footprint(0, host, kept, from_counts)
-        lists = 8 * shape.list_length * min(shape.most_blocks * QUERIES_A_BLOCK, shape.padded_size)
-        searching = points + 8 * pairs + lists + (64 * shape.groups + 48) * shape.padded_size
-        device = max(points + converting, searching, 52 * pairs + 32 * shape.size)
-        return Footprint(
-            device + 2**20, kept + points + 2 * points * from_counts, kept, from_counts
-        )
+            return Footprint(0, max(searching, 96 * pairs) + given, kept, from_counts)
+        device = max(searching, 48 * pairs + 32 * shape.size) + 2**20
+        return Footprint(device, kept + given, kept, from_counts)
 
     def after(self, work: Workload) -> Workload:
         edges = {graph_keys(self.key_added)[1]: 2 * work.cells * (self.n_neighbors - 1)}
@@ -74,10 +83,9 @@ class Neighbors(Step):
             n_neighbors = 1 + cells // 2
             warn(f"There are only {cells} cells, so n_neighbors={n_neighbors} is used.")
         given, read = read_representation(scene, self.use_rep, self.n_pcs)
-        points = prepare_points(backend, given, str(self.metric), f"{read[0]}[{read[1]!r}]")
-        ids, distances = backend.nearest(points.coordinates, n_neighbors - 1)
-        distances = points.in_metric(distances)
-        del points
+        ids, distances, quality = self._search(
+            backend, given, n_neighbors - 1, f"obsm[{read[1]!r}]"
+        )
 
         uns, connectivities_key, distances_key = graph_keys(self.key_added)
         params: dict[str, Any] = {"n_neighbors": n_neighbors}
@@ -87,8 +95,30 @@ class Neighbors(Step):
         offsets = backend.xp.arange(cells + 1, dtype=np.int64) * (n_neighbors - 1)
         keys = {"connectivities_key": connectivities_key, "distances_key": distances_key}
         entries = {
-            ("obsp", distances_key): csr_graph(backend, distances.ravel(), ids.ravel(), offsets),
-            ("obsp", connectivities_key): csr_graph(backend, *backend.fuzzy_graph(ids, distances)),
-            ("uns", uns): {**keys, "params": params},
+            ("obsp", distances_key): graph_to_host(
+                backend, Graph(offsets, ids.ravel(), distances.ravel())
+            ),
+            ("obsp", connectivities_key): graph_to_host(
+                backend, backend.connectivities(ids, distances, self.method)
+            ),
+            ("uns", uns): {**keys, "params": params, **quality},
         }
         return Outcome(scene.state, entries, DATA | {read})
+
+    def _algorithm(self, backend: str, size: int, dims: int) -> str:
+        if self.min_recall == 1:
+            return "exact"
+        return choose_algorithm(self.algorithm, backend, size, dims)
+
+    def _search(
+        self, backend: Backend, given: NDArray[Any], count: int, label: str
+    ) -> tuple[Array, Array, dict[str, Any]]:
+        points = prepare_points(backend, given, str(self.metric), label)
+        algorithm, recall = self._algorithm(backend.name, *given.shape), 1.0
+        if algorithm == "exact":
+            ids, distances = backend.nearest(points.coordinates, count, None)
+        else:
+            ids, distances, recall = approximate_neighbors(
+                backend, points.coordinates, count, self.min_recall, self.random_state
+            )
+        return ids, points.in_metric(distances), {"algorithm": algorithm, "recall": recall}

@@ -14,6 +14,7 @@ from gpukit.errors import InputError
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.eigen import MOST_GRAM_GENES, basis_size, leading_spectrum
+from gpukit.steps.masks import check_mask, masked_genes
 from gpukit.steps.scale import Scale
 from gpukit.steps.state import DATA
 
@@ -44,10 +45,7 @@ class Pca(Step):
         self.n_comps = checks.whole("n_comps", self.n_comps, 1, optional=True)
         self.zero_center = checks.flag("zero_center", self.zero_center)
         self.random_state = checks.seed(self.random_state)
-        if isinstance(self.mask_var, str):
-            self.mask_var = checks.text("mask_var", self.mask_var)
-        elif self.mask_var is not None and self.mask_var is not ...:
-            self.mask_var = checks.marks("mask_var", self.mask_var, np.size(self.mask_var))
+        self.mask_var = ... if self.mask_var is ... else check_mask(self.mask_var)
         spelled = (
             self.dtype if isinstance(self.dtype, str) else getattr(self.dtype, "__name__", None)
         )
@@ -91,7 +89,7 @@ class Pca(Step):
         state, kept = scene.state, scene.state.kept
         column = _MARKS if self.mask_var is ... else self.mask_var
         mask_var = None if self.mask_var is ... and _MARKS not in scene.tables["var"] else column
-        genes = self._genes(scene, mask_var)
+        genes = masked_genes(scene, mask_var)
         count = self._count(len(kept.obs), len(genes))
         scores, loadings, variance, ratio = self._decompose(scene, genes, count)
 
@@ -108,17 +106,6 @@ class Pca(Step):
         }
         built_on = DATA | {"scaling"} | ({("var", column)} if isinstance(column, str) else set())
         return Outcome(state, entries, built_on)
-
-    def _genes(self, scene: Scene, mask_var: Any) -> Selection:
-        kept = scene.state.kept.var
-        if mask_var is None:
-            return kept
-        name = "mask_var"
-        if isinstance(mask_var, str):
-            name, mask_var = f"var[{mask_var!r}]", scene.read("var", mask_var, asked_by=name)
-        if not (marks := checks.marks(name, mask_var, len(kept))).any():
-            raise InputError(f"PCA has no genes to work on: {name} marks none.")
-        return kept.where(marks)
 
     def _count(self, cells: int, genes: int) -> int:
         most = min(cells, genes)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gpukit.backends.protocol import UmapOptions
 from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError
 from gpukit.steps import checks
@@ -15,14 +16,17 @@ from gpukit.steps.graphs import expected_edges, read_graph
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from gpukit.steps.base import Scene, Workload
 
 _STARTS = "spectral", "random"
+_SAMPLE = 2048
 
 
 @dataclass(kw_only=True)
 class Umap(Step):
-    """Lays the graph out with umap-learn."""
+    """Lays the graph out."""
 
     name: ClassVar[str] = "umap"
     min_dist: float = 0.5
@@ -57,56 +61,77 @@ class Umap(Step):
 
     def footprint(self, work: Workload) -> Footprint:
         kept = 4 * work.cells * self.n_components
-        host = 100 * expected_edges(work, self.neighbors_key) + 600 * work.cells + 4 * kept
-        return Footprint(0, host, kept, reads_counts=False)
+        edges = expected_edges(work, self.neighbors_key)
+        if work.backend == "cpu":
+            return Footprint(0, 100 * edges + 600 * work.cells + 8 * kept, kept, reads_counts=False)
+        device = 8 * edges + 24 * work.cells + 7 * kept + 2**20
+        return Footprint(device, 8 * kept + 8 * work.cells, kept, reads_counts=False)
 
     def after(self, work: Workload) -> Workload:
         return replace(work, widths={**work.widths, self.key_added or "X_umap": self.n_components})
 
     def run(self, scene: Scene) -> Outcome:
-        from umap.umap_ import find_ab_params, simplicial_set_embedding
-
+        backend = scene.counts.backend
         graph, read = read_graph(scene, self.neighbors_key)
-        a, b = (self.a, self.b) if self.a and self.b else find_ab_params(self.spread, self.min_dist)
-        cells = graph.shape[0]
-        embedding, _ = simplicial_set_embedding(
-            data=self._coordinates(scene),
-            graph=graph.tocoo(copy=True),
-            n_components=self.n_components,
-            initial_alpha=self.alpha,
-            a=a,
-            b=b,
-            gamma=self.gamma,
-            negative_sample_rate=self.negative_sample_rate,
-            n_epochs=self.maxiter or (500 if cells <= 10_000 else 200),
-            init=self._start(scene, cells),
-            random_state=np.random.RandomState(self.random_state),
-            metric="euclidean",
-            metric_kwds={},
-            densmap=False,
-            densmap_kwds={},
-            output_dens=False,
+        a, b = (self.a, self.b) if self.a and self.b else _fit_curve(self.spread, self.min_dist)
+        named = self.init_pos if isinstance(self.init_pos, str) else None
+        options = UmapOptions(
+            *(a, b, self.gamma, self.alpha, self.negative_sample_rate),
+            epochs=self.maxiter or (500 if graph.size <= 10_000 else 200),
+            seed=self.random_state,
+            spectral=named == "spectral" and graph.size > self.n_components + 2,
         )
-        params = {"a": float(a), "b": float(b)}
-        if self.random_state:
-            params["random_state"] = self.random_state
+        if options.spectral:
+            start = self._principal_axes(scene, graph.size)
+        else:
+            start = self._random(graph.size) if named in _STARTS else self._given(scene, graph.size)
+        embedding = backend.to_host(backend.embed(graph, start, options))
+
+        params = {"a": a, "b": b, **({"random_state": options.seed} if options.seed else {})}
         obsm, uns = (self.key_added,) * 2 if self.key_added else ("X_umap", "umap")
         entries = {("obsm", obsm): embedding, ("uns", uns): {"params": params}}
         return Outcome(scene.state, entries, DATA | {read})
 
-    def _coordinates(self, scene: Scene) -> Any:
-        """Return what the graph was built from, by which its separate parts are placed."""
-        params = scene.tables["uns"].get(self.neighbors_key or "neighbors", {}).get("params", {})
-        stored = scene.tables["obsm"].get(params.get("use_rep", "X_pca"))
-        return None if stored is None else np.asarray(stored)[:, : params.get("n_pcs") or None]
+    def _random(self, cells: int) -> NDArray[np.float32]:
+        return np.random.default_rng(self.random_state).random(
+            (cells, self.n_components), np.float32
+        )
 
-    def _start(self, scene: Scene, cells: int) -> Any:
-        start = self.init_pos
+    def _principal_axes(self, scene: Scene, cells: int) -> NDArray[np.float32]:
+        """Place the cells along the main axes of what the graph was built from, or at random."""
+        params = scene.tables["uns"].get(self.neighbors_key or "neighbors", {}).get("params", {})
+        stored = np.asarray(scene.tables["obsm"].get(params.get("use_rep", "X_pca"), ()))
+        start = self._random(cells)
+        if stored.ndim != 2 or stored.dtype.kind not in "iuf":
+            return start
+        stored = stored[:, : params.get("n_pcs") or None]
+        sample = np.nan_to_num(stored[:: max(1, cells // _SAMPLE)].astype(np.float64))
+        centre = sample.mean(axis=0)
+        _, lengths, axes = np.linalg.svd(sample - centre, full_matrices=False)
+        if not 0 < lengths[0] < np.inf:
+            return start
+        axes = axes[: self.n_components].T * (len(sample) ** 0.5 / lengths[0])
+        along = stored @ axes.astype(np.promote_types(stored.dtype, np.float32)) - centre @ axes
+        # A little of the random start stays, for axes that have no spread. Outliers are drawn in.
+        start *= 1e-3
+        start[:, : axes.shape[1]] += np.clip(np.nan_to_num(along, copy=False), -10, 10, out=along)
+        return start
+
+    def _given(self, scene: Scene, cells: int) -> NDArray[np.float32]:
+        start, shape = self.init_pos, (cells, self.n_components)
         if isinstance(start, str):
-            if start in _STARTS:
-                return start if cells > self.n_components + 2 else "random"
             start = np.asarray(scene.read("obsm", start, asked_by=f"init_pos, unless in {_STARTS}"))
-        shape = cells, self.n_components
         if start.shape != shape or start.dtype.kind not in "iuf" or not np.isfinite(start).all():
             raise InputError(f"init_pos must be finite numbers of shape {shape}.")
-        return start.astype(np.float32)
+        return np.array(start, np.float32, order="C")
+
+
+def _fit_curve(spread: float, min_dist: float) -> tuple[float, float]:
+    """Return the a and b with which 1 / (1 + a d^2b) best follows the closeness that is wanted."""
+    from scipy.optimize import curve_fit
+
+    distances = np.linspace(0, 3 * spread, 300)
+    wanted = np.minimum(np.exp((min_dist - distances) / spread), 1)
+    with np.errstate(all="ignore"):
+        (a, b), _ = curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distances, wanted)
+    return float(a), float(b)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.backends.cpu import graph, kernels
+from gpukit.backends.cpu import graph, kernels, search
 from gpukit.backends.cpu.packing import checksum_words
 from gpukit.backends.protocol import Usage
 from gpukit.threads import map_threads, thread_count
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from gpukit.backends.protocol import Array, Columns, Reading
+    from gpukit.backends.protocol import Array, Columns, Keys, ListSearch, Reading
     from gpukit.blocks import Block
 
 # Less work than this is done sooner than a thread wakes.
@@ -31,8 +31,11 @@ class CpuBackend:
 
     name = "cpu"
     xp: Any = np
-    nearest = staticmethod(graph.nearest)
-    fuzzy_graph = staticmethod(graph.fuzzy_graph)
+    nearest = staticmethod(search.nearest)
+    connectivities = staticmethod(graph.connectivities)
+    is_symmetric = staticmethod(graph.is_symmetric)
+    leiden = staticmethod(graph.leiden)
+    embed = staticmethod(graph.embed)
 
     @contextmanager
     def session(self, device_budget: int) -> Iterator[Usage]:
@@ -76,6 +79,29 @@ class CpuBackend:
     ) -> None:
         tables = _local(reading, block), (columns.of_gene, columns.affine, columns.background)
         _each_part(block, rows, lambda *args, part: kernels.densify(*args, *tables, out[part]))
+
+    def rank_keys(
+        self, block: Block, rows: Array, reading: Reading, groups: Array, genes: range, out: Keys
+    ) -> None:
+        span, free = block.span, out.buffer[int(out.count[0]) :]
+        by_row = _local(reading, block)[0], groups[span.start : span.stop]
+        local = rows - np.int32(span.start)
+        out.count[0] += kernels.rank_keys(
+            *block.host_views(), local, *by_row, (genes.start, genes.stop), free
+        )
+
+    def rank_sums(
+        self, keys: Array, starts: Array, n_cells: int, n_groups: int
+    ) -> tuple[Array, Array]:
+        twice_ranks, ties = (
+            np.zeros((len(starts) - 1, n_groups), np.int64),
+            np.zeros(len(starts) - 1),
+        )
+        kernels.rank_sums(keys, starts, n_cells, twice_ranks, ties)
+        return twice_ranks, ties
+
+    def list_search(self, points: Array, count: int, seed: int) -> ListSearch:
+        return search.CpuListSearch(points, count, seed)
 
     def add_gram(self, tile: Array, out: Array) -> None:
         from scipy.linalg.blas import ssyrk

@@ -1,61 +1,148 @@
-"""Exact neighbors by scikit-learn, and connectivities by umap-learn."""
+"""Graphs on the host: connectivities, igraph's Leiden and umap-learn's layout."""
 
 from __future__ import annotations
 
+import random
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpukit import progress
+from gpukit.backends.cpu.jit import kernel
+from gpukit.backends.protocol import Graph
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# scikit-learn ranks by expanded squares, which can swap near ties; these few more are re-ranked.
-_SPARE_CANDIDATES = 4
-# Work between two looks for an interrupt, in pairs of points.
-_PAIRS_AT_ONCE = 2**27
-#: Coordinates of candidates that are held at once for re-ranking.
-RERANKED_AT_ONCE = 2**22
+    from gpukit.backends.protocol import UmapOptions
 
 
-def nearest(points: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return the ids and distances of each point's `count` nearest others."""
-    from sklearn.neighbors import NearestNeighbors
-
-    size, dims = points.shape
-    centred = points - np.median(points[:: max(1, size // 1000)], axis=0).astype(np.float64)
-    candidates = min(size, count + 1 + _SPARE_CANDIDATES)
-    index = NearestNeighbors(n_neighbors=candidates).fit(centred)
-    ids, distances = np.empty((size, count), np.int32), np.empty((size, count), np.float32)
-    stride = max(1, min(max(_PAIRS_AT_ONCE // size, 256), RERANKED_AT_ONCE // (candidates * dims)))
-    with progress.track(size) as advance:
-        for start in range(0, size, stride):
-            rows = slice(start, start + stride)
-            found = index.kneighbors(centred[rows], return_distance=False)
-            gaps = centred[found]
-            gaps -= centred[rows, None]
-            squares = np.einsum("ijk,ijk->ij", gaps, gaps)
-            squares[found == np.arange(start, start + len(found))[:, None]] = np.inf
-            order = np.lexsort((found, squares))[:, :count]
-            ids[rows] = np.take_along_axis(found, order, axis=1)
-            distances[rows] = np.sqrt(np.take_along_axis(squares, order, axis=1))
-            advance(len(found))
-    return ids, distances
+def connectivities(ids: NDArray[Any], distances: NDArray[Any], method: str) -> Graph:
+    """Return the symmetric graph of neighbor lists."""
+    size, count = ids.shape
+    if method == "umap":
+        matrix = _fuzzy_union(ids, distances)
+    else:
+        weights = _gauss(ids, distances) if method == "gauss" else _jaccard(ids)
+        directed = Graph(np.arange(size + 1) * count, ids.flatten(), weights.ravel()).as_csr()
+        matrix = directed.maximum(directed.T) if method == "gauss" else (directed + directed.T) / 2
+    matrix.sort_indices()
+    return Graph(matrix.indptr, matrix.indices, matrix.data.astype(np.float32, copy=False))
 
 
-def fuzzy_graph(ids: NDArray[Any], distances: NDArray[Any]) -> tuple[Any, Any, Any]:
-    """Return UMAP's connectivities as the three arrays of CSR."""
+def _fuzzy_union(ids: NDArray[Any], distances: NDArray[Any]) -> Any:
     from umap.umap_ import fuzzy_simplicial_set
 
     size, count = ids.shape
-    graph = fuzzy_simplicial_set(
-        np.empty((size, 0)),
-        count + 1,
-        None,
-        None,
+    return fuzzy_simplicial_set(
+        *(np.empty((size, 0)), count + 1, None, None),
         knn_indices=np.column_stack([np.arange(size, dtype=np.int32), ids]),
         knn_dists=np.column_stack([np.zeros(size, np.float32), distances]),
     )[0].tocsr()
-    graph.sort_indices()
-    return graph.data, graph.indices, graph.indptr
+
+
+def _gauss(ids: NDArray[Any], distances: NDArray[Any]) -> Any:
+    squares = distances.astype(np.float64) ** 2
+    widths = np.median(squares, axis=1)
+    both = widths[:, None] + widths[ids]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        weights = np.sqrt(2 * np.sqrt(widths[:, None] * widths[ids]) / both) * np.exp(
+            -squares / both
+        )
+    # Among identical cells there is no width; they are fully connected.
+    return np.where(both > 0, weights, squares == 0).astype(np.float32)
+
+
+@kernel
+def _jaccard(ids: Any) -> Any:
+    size, count = ids.shape
+    weights, listed_by = np.empty(ids.shape, np.float32), np.full(size, -1, np.int32)
+    for cell in range(size):
+        listed_by[ids[cell]] = cell
+        for i in range(count):
+            shared = 0
+            for other in ids[ids[cell, i]]:
+                shared += listed_by[other] == cell
+            weights[cell, i] = shared / (2 * count - shared)
+    return weights
+
+
+def is_symmetric(graph: Graph) -> bool:
+    """Compare a graph with its transpose."""
+    matrix = graph.as_csr()
+    return bool((matrix != matrix.T).nnz == 0)
+
+
+def leiden(graph: Graph, resolution: float, iterations: int, seed: int) -> tuple[Any, float]:
+    """Return each cell's cluster, and the modularity."""
+    import igraph
+    from scipy import sparse
+
+    edges = sparse.triu(graph.as_csr().astype(np.float64), format="coo")
+    edges.eliminate_zeros()
+    edges.data[edges.row == edges.col] /= 2  # igraph counts a loop at both of its ends.
+    network = igraph.Graph(graph.size, np.column_stack([edges.row, edges.col]))
+    options = {"weights": edges.data.tolist(), "resolution": resolution}
+    labels, modularity, done = None, -np.inf, 0
+    igraph.set_random_number_generator(random.Random(seed))
+    try:
+        with progress.track(max(iterations, 1), "rounds") as advance:
+            while done != iterations:
+                labels = network.community_leiden(
+                    "modularity", n_iterations=1, initial_membership=labels, **options
+                ).membership
+                before, modularity, done = (
+                    modularity,
+                    network.modularity(labels, **options),
+                    done + 1,
+                )
+                advance(int(iterations > 0))
+                if iterations < 0 and modularity <= before:
+                    break
+    finally:
+        igraph.set_random_number_generator(random)
+    return np.array(labels), modularity
+
+
+def embed(graph: Graph, start: NDArray[Any], options: UmapOptions) -> NDArray[np.float32]:
+    """Return the layout. With `options.spectral`, `start` only places separate parts."""
+    from umap.umap_ import simplicial_set_embedding
+
+    with progress.track(options.epochs, "epochs") as advance:
+        embedding, _ = simplicial_set_embedding(
+            data=start,
+            graph=graph.as_csr().tocoo(copy=True),
+            n_components=start.shape[1],
+            initial_alpha=options.alpha,
+            a=options.a,
+            b=options.b,
+            gamma=options.gamma,
+            negative_sample_rate=options.negatives,
+            n_epochs=options.epochs,
+            init="spectral" if options.spectral else start,
+            random_state=np.random.RandomState(options.seed),
+            metric="euclidean",
+            metric_kwds={},
+            densmap=False,
+            densmap_kwds={},
+            output_dens=False,
+            tqdm_kwds={"file": _EpochCounter(advance), **_EVERY_EPOCH},
+        )
+    return np.asarray(embedding, np.float32)
+
+
+# umap-learn reports epochs only to a tqdm bar, so it is given one that prints their number.
+_EVERY_EPOCH = {"disable": False, "bar_format": "{n}", "mininterval": 0, "miniters": 1}
+
+
+class _EpochCounter:
+    def __init__(self, advance: Any) -> None:
+        self._advance, self._done = advance, 0
+
+    def write(self, text: str) -> None:
+        if text.strip().isdigit() and int(text) > self._done:
+            epochs, self._done = int(text) - self._done, int(text)
+            self._advance(epochs)
+
+    def flush(self) -> None:
+        """Nothing is buffered."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukit.backends.cpu.jit import kernel
+from gpukit.backends.protocol import GROUP_BITS
 
 # Most counts are tiny, so their logarithms are worked out once a cell.
 _TABULATED = 8
@@ -134,3 +135,43 @@ def extract(
             if entry.value != 0 and of_gene[entry.gene] >= 0:
                 columns[at], values[at] = of_gene[entry.gene], entry.value
                 at += 1
+
+
+@kernel
+def rank_keys(
+    offsets: Any, entries: Any, rows: Any, factors: Any, groups: Any, genes: Any, keys: Any
+) -> Any:
+    """Write a key for each entry within the range `genes`; return how many there were."""
+    size = 0
+    for row in rows:
+        factor = factors[row] if len(factors) else 1.0
+        for entry in entries[offsets[row] : offsets[row + 1]]:
+            if entry.gene >= genes[1]:
+                break
+            if entry.gene >= genes[0] and entry.value != 0:
+                bits = np.float32(entry.value * factor).view(np.uint32)
+                value = np.uint64(bits ^ (0xFFFFFFFF if bits >> 31 else 0x80000000))
+                key = np.uint64(entry.gene - genes[0]) << np.uint64(32) | value
+                keys[size] = key << np.uint64(GROUP_BITS) | np.uint64(groups[row])
+                size += 1
+    return size
+
+
+@kernel
+def rank_sums(keys: Any, starts: Any, n_cells: Any, twice_ranks: Any, ties: Any) -> None:
+    """Add up the ranks of sorted keys by gene and group, and each gene's term for ties."""
+    group_bits = np.uint64(GROUP_BITS)
+    for gene in range(len(starts) - 1):
+        at, stop = starts[gene], starts[gene + 1]
+        while at < stop:
+            end = at + 1
+            while end < stop and keys[end] >> group_bits == keys[at] >> group_bits:
+                end += 1
+            positive = keys[at] >> np.uint64(31 + GROUP_BITS) & np.uint64(1)
+            first_rank = at - starts[gene] + 1 + (n_cells - stop + starts[gene] if positive else 0)
+            for key in keys[at:end]:
+                twice_ranks[gene, key & np.uint64(2**GROUP_BITS - 1)] += (
+                    2 * first_rank + end - at - 1
+                )
+            ties[gene] += float(end - at) ** 3 - (end - at)
+            at = end

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import cupy as cp
 from cupy import cublas
 
-from gpukit.backends.cuda import graph, transfer
+from gpukit.backends.cuda import graph, leiden, search, transfer, umap
 from gpukit.backends.cuda.counts import CountKernels
 from gpukit.backends.cuda.launch import Card, kernel, launch
+from gpukit.backends.cuda.lists import CudaListSearch
 from gpukit.backends.cuda.memory import CudaMemory
-from gpukit.backends.cuda.search import ExactSearch
 from gpukit.backends.protocol import DeviceFullError, Usage
 from gpukit.device.packages import LEAST_CAPABILITY
 from gpukit.errors import DeviceError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from gpukit.backends.protocol import Array
+    from gpukit.backends.protocol import Array, Graph, ListSearch, UmapOptions
 
 _CUDA_ERRORS = (
     cp.cuda.runtime.CUDARuntimeError,
@@ -40,7 +40,9 @@ class CudaBackend(CountKernels):
     xp: Any = cp
     asarray = staticmethod(transfer.upload)
     to_host = staticmethod(transfer.download)
-    fuzzy_graph = staticmethod(graph.fuzzy_graph)
+    connectivities = staticmethod(graph.connectivities)
+    is_symmetric = staticmethod(graph.is_symmetric)
+    leiden = staticmethod(leiden.leiden)
 
     def __init__(self, device: int) -> None:
         self.device, self.card = device, Card.read(device)
@@ -110,8 +112,14 @@ class CudaBackend(CountKernels):
         values, vectors = cp.linalg.eigh(matrix, UPLO="L")
         return self.to_host(values[::-1][:count]), self.to_host(vectors[:, ::-1][:, :count])
 
-    def nearest(self, points: Array, count: int) -> tuple[Array, Array]:
-        return ExactSearch(self, points, count).run()
+    def nearest(self, points: Array, count: int, rows: NDArray[Any] | None) -> tuple[Array, Array]:
+        return search.nearest(self, points, count, rows)
+
+    def list_search(self, points: Array, count: int, seed: int) -> ListSearch:
+        return CudaListSearch(self, points, count, seed)
+
+    def embed(self, graph: Graph, start: NDArray[Any], options: UmapOptions) -> Array:
+        return umap.embed(self, graph, start, options)
 
 
 @cache

@@ -10,12 +10,12 @@ import numpy as np
 from gpukit.backends.cuda import shapes
 from gpukit.backends.cuda.launch import kernel, launch, launch_flat
 from gpukit.backends.cuda.shapes import ceil_div
-from gpukit.backends.protocol import Reading
+from gpukit.backends.protocol import GROUP_BITS, Reading
 from gpukit.blocks import Layout
 
 if TYPE_CHECKING:
     from gpukit.backends.cuda.launch import Card
-    from gpukit.backends.protocol import Array, Columns
+    from gpukit.backends.protocol import Array, Columns, Keys
     from gpukit.blocks import Block
 
 # The structs of entries.cuh.
@@ -86,6 +86,28 @@ class CountKernels:
             *(columns.of_gene, columns.affine, columns.background, width, window, out),
             shared=4 * window,
         )
+
+    def rank_keys(
+        self, block: Block, rows: Array, reading: Reading, groups: Array, genes: range, out: Keys
+    ) -> None:
+        launch_flat(
+            _kernel("ranks.cu", "rank_keys", block, GROUP_BITS=GROUP_BITS),
+            32 * len(rows),
+            *(_block(block), rows, len(rows), _reading(reading), groups),
+            *(genes.start, genes.stop, out.buffer, out.count),
+        )
+
+    def rank_sums(
+        self, keys: Array, starts: Array, n_cells: int, n_groups: int
+    ) -> tuple[Array, Array]:
+        twice_ranks = cp.zeros((len(starts) - 1, n_groups), cp.int64)
+        ties = cp.zeros((len(starts) - 1, 2), cp.uint64)
+        launch_flat(
+            kernel("ranks.cu", "rank_sums", VALUE_BYTES=2, GROUP_BITS=GROUP_BITS),
+            len(keys),
+            *(keys, np.int64(len(keys)), starts, np.int64(n_cells), n_groups, twice_ranks, ties),
+        )
+        return twice_ranks, ties[:, 0] * 2.0**32 + ties[:, 1]
 
     def _sum_by_gene(
         self, name: str, bytes_a_gene: int, block: Block, rows: Array, reading: Reading, out: Array

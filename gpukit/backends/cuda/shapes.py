@@ -10,6 +10,14 @@ GENE_THREADS = 256
 QUERIES_A_BLOCK = 256
 #: Up to here direct differences are as fast as tensor cores, whose proofs would mostly fail.
 MOST_DIRECT_DIMS = 8
+#: Leiden's nodes move in this many batches a sweep; more is closer to one at a time.
+LEIDEN_BATCHES = 16
+#: The most that k-means holds of scores at a time.
+SCORE_BYTES = 2**27
+SAMPLES_A_CENTROID = 64
+#: An inverted list is cut at this many times the mean length.
+LONGEST_LIST = 4
+LISTS_RANKED_AT_ONCE = 512
 #: The most that the shortlists of one launch take.
 SHORTLIST_BYTES = 2**27
 #: The most that the partial sums of one launch take, unless one share alone is more.
@@ -33,6 +41,11 @@ class SearchShape:
     def padded_size(self) -> int:
         """The points, in whole thread blocks."""
         return ceil_div(self.size, QUERIES_A_BLOCK) * QUERIES_A_BLOCK
+
+    @property
+    def centroids(self) -> int:
+        """The centroids of an approximate search."""
+        return max(1, min(self.size // 1024, 4096))
 
     @property
     def octets(self) -> int:
@@ -59,15 +72,3 @@ class SearchShape:
     def most_blocks(self) -> int:
         """The thread blocks whose shortlists are held at once."""
         return max(1, SHORTLIST_BYTES // (8 * self.list_length * QUERIES_A_BLOCK))
-
-    def tensor_constants(self, *, portable: bool) -> dict[str, int]:
-        """Return what search_tensor.cu is compiled with."""
-        return {
-            "OCTETS": self.octets,
-            "KEPT": self.kept,
-            "PORTABLE": portable,
-            "WARPS": 8,
-            "QUERIES_A_WARP": 32,
-            "RESIDENT_EIGHTS": 4,
-            "BLOCKS_AT_ONCE": 2,
-        }

@@ -14,7 +14,7 @@ from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.filters import apply_filters, with_filters
-from gpukit.steps.groups import group_cells
+from gpukit.steps.groups import ASSUMED_GROUPS, group_cells
 from gpukit.steps.scratch import summing
 from gpukit.steps.state import DATA, Filter
 from gpukit.steps.variable_genes.dispersion import DispersionRule
@@ -33,7 +33,6 @@ _ON_COUNTS = "seurat_v3", "seurat_v3_paper"
 _CUTOFFS = "min_disp", "max_disp", "min_mean", "max_mean"
 # No logarithm of a count comes near this.
 _LARGEST_LOGARITHM = 50
-_ASSUMED_BATCHES = 100
 
 
 @dataclass(kw_only=True)
@@ -71,7 +70,7 @@ class HighlyVariableGenes(Step):
             warn("The top genes are chosen, so the cutoffs of mean and dispersion are not used.")
 
     def footprint(self, work: Workload) -> Footprint:
-        batches = work.levels.get(self.batch_key, _ASSUMED_BATCHES) if self.batch_key else 1
+        batches = work.levels.get(self.batch_key, ASSUMED_GROUPS) if self.batch_key else 1
         host = 4 + (48 if self.batch_key else 0) + (work.bytes_a_cell if self.subset else 0)
         need = summing(work, a_cell=12, a_gene=32 * batches, host_a_cell=host, kept_a_cell=0)
         return replace(need, host=need.host + 100 * batches * work.n_vars)
@@ -161,5 +160,4 @@ def _unlogged(scene: Scene) -> Values:
             "flavor='seurat' needs logged values, and these were not logged. Run normalize_total() "
             "and log1p() first, or use flavor='seurat_v3', which reads counts."
         )
-    base = dict(scene.tables["uns"].get("log1p") or {}).get("base")
-    return Values(exp_gain=math.log(base) if base else 1.0)
+    return Values(exp_gain=math.log(scene.log_base()))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.engine.sums import Moments, grouped_moments
+from gpukit.engine.sums import grouped_moments
 from gpukit.engine.values import Values
 from gpukit.errors import InputError
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.selection import Selection
+    from gpukit.engine.sums import Moments
 
 # A local parabola needs more points than its three coefficients; with fewer, loess can crash.
 _LEAST_LOCAL_POINTS = 4
@@ -51,15 +52,12 @@ def rank_by_variance(
     )
 
     ranks = np.argsort(np.argsort(-standardised.astype(np.float32), kind="stable"))
-    among_top = np.ma.masked_greater_equal(ranks.astype(np.float32), n_top_genes)
-    votes, rank = among_top.count(axis=0), np.ma.median(among_top, axis=0).filled(np.nan)
+    among_top = np.where(ranks < n_top_genes, ranks, np.nan).astype(np.float32)
+    votes, rank = (ranks < n_top_genes).sum(axis=0), np.full(len(genes), np.nan, np.float32)
+    rank[votes > 0] = np.nanmedian(among_top[:, votes > 0], axis=0)
     chosen = np.zeros(len(genes), bool)
     chosen[np.lexsort((rank, -votes) if votes_first else (-votes, rank))[:n_top_genes]] = True
-    overall = Moments(
-        sum(it.size for it in raw),
-        np.sum([it.sums for it in raw], axis=0),
-        np.sum([it.squares for it in raw], axis=0),
-    )
+    overall = sum(raw[1:], raw[0])
     return {
         "highly_variable": chosen,
         "highly_variable_rank": rank,

@@ -43,18 +43,6 @@ struct __align__(16) Moments {
     INLINE double part(int i) const { return i ? squares : sum; }
 };
 
-INLINE int first_at_or_past(const Block& block, int row, u32 gene, u32 n_vars) {
-    int low = block.offsets[row], high = block.offsets[row + 1];
-    if (gene == 0) return low;
-    if (gene >= n_vars) return high;
-    while (low < high) {
-        const int middle = low + (high - low) / 2;
-        if (block.entries[middle].gene < gene) low = middle + 1;
-        else high = middle;
-    }
-    return low;
-}
-
 // The grid is gene ranges by row shares. `partial` is shares by parts by genes.
 template <typename Sum>
 INLINE void sum_by_gene(const Block& block, const int* rows, int n_rows, const Reading& reading,

@@ -21,3 +21,16 @@ template <typename T> INLINE T warp_sum(T value) {
     for (int step = 16; step; step >>= 1) value += __shfl_xor_sync(WHOLE_WARP, value, step);
     return value;
 }
+
+// Scrambles bits well enough to stand in for random numbers.
+INLINE u32 scramble(u32 bits) {
+    bits = (bits ^ bits >> 16) * 0x7feb352du;
+    bits = (bits ^ bits >> 15) * 0x846ca68bu;
+    return bits ^ bits >> 16;
+}
+
+// Bits that are in the same order as the numbers.
+INLINE u32 rank_key(float score) {
+    const u32 bits = __float_as_uint(score);
+    return bits >> 31 ? ~bits : bits | 0x80000000u;
+}

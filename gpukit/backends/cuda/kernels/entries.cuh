@@ -69,3 +69,15 @@ struct Reading {
         return value;
     }
 };
+
+INLINE int first_at_or_past(const Block& block, int row, u32 gene, u32 n_vars) {
+    int low = block.offsets[row], high = block.offsets[row + 1];
+    if (gene == 0) return low;
+    if (gene >= n_vars) return high;
+    while (low < high) {
+        const int middle = low + (high - low) / 2;
+        if (block.entries[middle].gene < gene) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}

@@ -1,7 +1,7 @@
 // Neighbor candidates by plain float32 differences: exact, and needing no tensor cores.
 //
 // A thread block takes 256 queries, and one share of the points so that few queries still fill
-// the GPU. Queries and candidates are places in `order`.
+// the GPU. Queries and candidates are places in `order`, where -1 is padding.
 #include "shortlist.cuh"
 
 constexpr int THREADS = 256;
@@ -20,7 +20,7 @@ INLINE void stage(float (*to)[COUNT + 4], const float* points, int dims, int fir
 }
 
 KERNEL __launch_bounds__(THREADS, 2)
-search_direct(const float* __restrict__ points, const int* __restrict__ order, int n_points, int dims,
+search_direct(const float* __restrict__ points, const int* __restrict__ order, Probes probes, int dims,
               const int* __restrict__ queries, int n_queries, Candidate* lists) {
     __shared__ __align__(16) float staged_queries[HELD_DIMS][THREADS + 4];
     __shared__ __align__(16) float staged_points[HELD_DIMS][64 + 4];
@@ -29,16 +29,16 @@ search_direct(const float* __restrict__ points, const int* __restrict__ order, i
     query_points[threadIdx.x] = order[queries[min((int)thread_in_grid(), n_queries - 1)]];
     Shortlists<4> shortlists(lists + (((i64)blockIdx.y * gridDim.x + blockIdx.x) * THREADS + 32 * warp) * LIST_LENGTH);
 
-    const int start = (i64)n_points * blockIdx.y / gridDim.y;
-    const int stop = (i64)n_points * (blockIdx.y + 1) / gridDim.y;
-    for (int first = start; first < stop; first += 64) {
+    bool queries_staged = false;
+    auto scan = [&](int first, int stop) {
         float scores[4][16] = {};
         for (int first_dim = 0; first_dim < dims; first_dim += HELD_DIMS) {
             __syncthreads();
-            if (dims > HELD_DIMS || first == start)
+            if (dims > HELD_DIMS || !queries_staged)
                 stage<THREADS>(staged_queries, points, dims, first_dim, [&](int i) { return query_points[i]; });
             stage<64>(staged_points, points, dims, first_dim,
                       [&](int i) { return first + i < stop ? order[first + i] : -1; });
+            queries_staged = true;
             __syncthreads();
 #pragma unroll 1
             for (int dim = 0; dim < min(HELD_DIMS, dims - first_dim); ++dim) {
@@ -58,6 +58,13 @@ search_direct(const float* __restrict__ points, const int* __restrict__ order, i
         }
         shortlists.offer<16>([&](int r, int c) { return scores[r][c]; },
                              [&](int c) { return first + c / 4 * 16 + lane % 4 * 4 + c % 4; });
+    };
+    const int leader = queries[blockIdx.x * THREADS];
+    for (int probe = 0; probe < probes.count(leader); ++probe) {
+        const int2 places = probes.range(leader, probe);
+        const i64 length = places.y - places.x;
+        const int stop = places.x + length * (blockIdx.y + 1) / gridDim.y;
+        for (int first = places.x + length * blockIdx.y / gridDim.y; first < stop; first += 64) scan(first, stop);
     }
     shortlists.finish();
 }

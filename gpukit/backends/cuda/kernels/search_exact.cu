@@ -13,10 +13,10 @@ INLINE u32 to_half(float value, float& rounded) {
 // Writes (points[order[place]] - centre) * gain as float16, a warp a place. Words go by tile of 64
 // points, group of 32 dimensions, point, and lane of the four that share a point in the matrix
 // instruction; that lane's four words hold two dimensions of each octet.
-KERNEL round_points(const float* points, const int* order, int n_points, int dims, const float* centre,
+KERNEL round_points(const float* points, const int* order, int dims, const float* centre,
                     float gain, int groups, u32* rounded, float* base_scores, float* errors) {
     const i64 place = warp_in_grid();
-    const float* point = place < n_points ? points + (i64)order[place] * dims : nullptr;
+    const float* point = order[place] >= 0 ? points + (i64)order[place] * dims : nullptr;
     double square = 0, error = 0;
     for (int pair = lane_id(); pair < 16 * groups; pair += 32) {
         u32 word = 0;
@@ -44,6 +44,7 @@ KERNEL rerank(const float* __restrict__ points, const int* __restrict__ order, i
     const i64 query = warp_in_grid();
     if (query >= n_queries) return;
     const int n_candidates = n_shares * kept, self = order[queries[query]];
+    if (self < 0) return;
     u64* keys = all_keys + threadIdx.x / 32 * n_candidates;
     for (int i = lane_id(); i < n_candidates; i += 32) {
         const int place = lists[((i64)(i / kept) * lists_a_share + query) * list_length + i % kept].point;
@@ -78,6 +79,7 @@ KERNEL prove(const int* order, int dims, int first_query, int n_queries, const C
     const i64 query = thread_in_grid();
     if (query >= n_queries) return;
     const i64 place = first_query + query;
+    if (order[place] < 0) return;
     const double ulp = 0x1p-23, half_rounding = 0x1p-11, slack = 1 + 0x1p-9;
     const double bar = lists[query * list_length + kept].score;
     const double last = distances[(i64)order[place] * count + count - 1] * (gain * (1 + (dims + 4) * ulp));

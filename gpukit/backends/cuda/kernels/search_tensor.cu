@@ -5,7 +5,9 @@
 // OCTETS is the dimensions in eights; a group is 32 dimensions, and a tile 64 points.
 #include "shortlist.cuh"
 
-constexpr int THREADS = 32 * WARPS;
+// Measured best on an H100: 32 queries a warp, and 32 points between two looks at the shortlists.
+constexpr int THREADS = 256;
+constexpr int QUERIES_A_WARP = 32;
 constexpr int UNIT = 256;  // 16-byte words in one group of one tile
 constexpr int GROUPS = (OCTETS + 3) / 4;
 // Up to 128 dimensions the queries stay in registers; beyond, they are loaded 64 at a time.
@@ -16,7 +18,7 @@ constexpr int TILES_A_STAGE = RESIDENT ? 4 / GROUPS : 1;
 constexpr int STAGE = TILES_A_STAGE * HELD_GROUPS * UNIT;
 constexpr int ROWS = QUERIES_A_WARP / 8;
 // Eights of points that are scored between two looks at the shortlists.
-constexpr int EIGHTS = RESIDENT ? RESIDENT_EIGHTS : 8;
+constexpr int EIGHTS = RESIDENT ? 4 : 8;
 
 INLINE void multiply8(float (&sum)[4], u32 upper, u32 lower, u32 points) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
@@ -59,9 +61,8 @@ INLINE void await_copies() {
     __syncthreads();
 }
 
-// `n_tiles` is a multiple of four, and the queries of every thread block exist.
-KERNEL __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
-search_tensor(const uint4* __restrict__ rounded, const float* __restrict__ base_scores, int n_tiles,
+KERNEL __launch_bounds__(THREADS, 2)
+search_tensor(const uint4* __restrict__ rounded, const float* __restrict__ base_scores, Probes probes,
               int first_query, Candidate* lists) {
     __shared__ uint4 staged[2][STAGE];
     __shared__ uint4 staged_bases[2][TILES_A_STAGE * 16];
@@ -77,29 +78,40 @@ search_tensor(const uint4* __restrict__ rounded, const float* __restrict__ base_
 #pragma unroll
             for (int g = 0; g < HELD_GROUPS; ++g) queries[r][g] = own[(first_group + g) * UNIT + 32 * r];
     };
-    auto fetch = [&](int stage) {
+    auto fetch = [&](int stage, int buffer) {
 #pragma unroll
         for (int i = 0; i < STAGE; i += THREADS)
-            if (STAGE % THREADS == 0 || i + threadIdx.x < STAGE)
-                start_copy(staged[stage & 1] + i + threadIdx.x, rounded + (i64)stage * STAGE + i + threadIdx.x);
+            start_copy(staged[buffer] + i + threadIdx.x, rounded + (i64)stage * STAGE + i + threadIdx.x);
         if (threadIdx.x < TILES_A_STAGE * 16)
-            start_copy(staged_bases[stage & 1] + threadIdx.x,
+            start_copy(staged_bases[buffer] + threadIdx.x,
                        (const uint4*)base_scores + stage / STAGES_A_TILE * TILES_A_STAGE * 16 + threadIdx.x);
     };
+    // Stages are numbered through all places; `next` walks those of the probed ranges.
+    const int n_probes = probes.count(query);
+    int probe = 0, next = 0, next_stop = 0;
+    auto advance = [&]() {
+        if (++next < next_stop) return;
+        next = -1;
+        if (probe == n_probes) return;
+        const int2 places = probes.range(query, probe++);
+        next = places.x / (64 * TILES_A_STAGE) * STAGES_A_TILE;
+        next_stop = places.y / (64 * TILES_A_STAGE) * STAGES_A_TILE;
+    };
     if (RESIDENT) load_queries(0);
-    fetch(0);
+    advance();
+    fetch(next, 0);
 
     float scores[ROWS / 2][EIGHTS][4];
-    const int n_stages = n_tiles / TILES_A_STAGE * STAGES_A_TILE;
-    for (int stage = 0; stage < n_stages; ++stage) {
-        const int part = stage % STAGES_A_TILE;
+    for (int buffer = 0; next >= 0; buffer ^= 1) {
+        const int stage = next, part = stage % STAGES_A_TILE;
+        advance();
         if (!RESIDENT) load_queries(part * HELD_GROUPS);
         await_copies();
-        if (stage + 1 < n_stages) fetch(stage + 1);
+        if (next >= 0) fetch(next, buffer ^ 1);
 #pragma unroll 1
         for (int eight = 0; eight < TILES_A_STAGE * 8; eight += EIGHTS) {
-            const uint4* points = staged[stage & 1] + eight / 8 * HELD_GROUPS * UNIT + eight % 8 * 32 + lane;
-            const float2* bases = (const float2*)staged_bases[stage & 1] + 4 * eight + lane % 4;
+            const uint4* points = staged[buffer] + eight / 8 * HELD_GROUPS * UNIT + eight % 8 * 32 + lane;
+            const float2* bases = (const float2*)staged_bases[buffer] + 4 * eight + lane % 4;
 #pragma unroll
             for (int e = 0; e < EIGHTS; ++e) {
                 if (part == 0) {

@@ -7,13 +7,25 @@
 
 struct __align__(8) Candidate { float score; int point; };
 
+// Which places a thread block's queries are compared with: some inverted lists, or all there are.
+struct Probes {
+    const int* list_of_block;  // for each 256 places; null when the search is exact
+    const int* n_probed;       // for each list
+    const int* probed;         // for each list, a row of all lists, nearest first
+    const int* starts;         // where each list begins, a multiple of 256
+    int n_lists;
+    int n_places;
+
+    INLINE int count(int query) const { return list_of_block ? n_probed[list_of_block[query / 256]] : 1; }
+    INLINE int2 range(int query, int probe) const {
+        if (!list_of_block) return {0, n_places};
+        const int list = probed[(i64)list_of_block[query / 256] * n_lists + probe];
+        return {starts[list], starts[list + 1]};
+    }
+};
+
 // A quarter is cut when it passes KEPT / 2, and takes at most 16 more before that is noticed.
 constexpr int LIST_LENGTH = 2 * KEPT + 64;
-
-INLINE u32 rank_key(float score) {
-    const u32 bits = __float_as_uint(score);
-    return bits >> 31 ? ~bits : bits | 0x80000000u;
-}
 
 // Moves the KEPT best to the front. Returns a bar that none of the others is above.
 __device__ __noinline__ float cut_list(Candidate* list, int in_my_quarter) {

@@ -1,0 +1,110 @@
+"""Neighbors on the host: exact by scikit-learn, approximate by Faiss."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit import progress
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+
+# The libraries rank by expanded squares, which can swap near ties; these few more are re-ranked.
+_SPARE_CANDIDATES = 4
+# Work between two looks for an interrupt, in pairs of points.
+_PAIRS_AT_ONCE = 2**27
+_RERANKED_AT_ONCE = 2**22
+
+
+def nearest(points: NDArray[Any], count: int, rows: NDArray[Any] | None) -> tuple[Any, Any]:
+    """Return the exact neighbors of all points, or of some rows."""
+    from sklearn.neighbors import NearestNeighbors
+
+    centred = points - _centre(points).astype(np.float64)
+    index = NearestNeighbors().fit(centred)
+
+    def candidates(queries: NDArray[Any], width: int) -> Any:
+        return index.kneighbors(centred[queries], width, return_distance=False)
+
+    rows = np.arange(len(points)) if rows is None else rows
+    return _reranked(points, rows, count, candidates, len(points))
+
+
+class CpuListSearch:
+    """See `ListSearch`. Effort is the number of lists probed."""
+
+    def __init__(self, points: NDArray[Any], count: int, seed: int) -> None:
+        import faiss
+        import pandas as pd
+
+        self._points, self._count, self._centre = points, count, _centre(points)
+        # Copies beyond a neighbor list's worth would only make one list, and the search, quadratic.
+        copies = pd.util.hash_pandas_object(pd.DataFrame(points, copy=False), index=False)
+        indexed = np.flatnonzero(copies.groupby(copies).cumcount() <= count)
+        n_lists = max(1, min(int(len(indexed) ** 0.5), len(indexed) // 64))
+        self._index = faiss.index_factory(points.shape[1], f"IVF{n_lists},Flat")
+        training = self._index.cp
+        training.seed, training.niter, training.min_points_per_centroid = seed % 2**31, 8, 1
+        training.max_points_per_centroid = 64
+        centred = points[indexed] - self._centre
+        self._index.train(centred)
+        self._index.add_with_ids(centred, indexed)
+
+    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any]) -> Any:
+        search = self._index.quantizer.search
+        probed = search(self._points[rows] - self._centre, self._index.nlist)[1]
+        homes = search(self._points[neighbors.ravel()] - self._centre, 1)[1]
+        return np.take_along_axis(probed.argsort(axis=1), homes.reshape(neighbors.shape), 1) + 1
+
+    def run(self, effort: int) -> tuple[Any, Any]:
+        index = self._index
+
+        def candidates(queries: NDArray[Any], width: int, probes: int = effort) -> Any:
+            index.nprobe = min(probes, index.nlist)
+            found = index.search(self._points[queries] - self._centre, width)[1]
+            if (short := found[:, self._count] < 0).any():
+                found[short] = candidates(queries[short], width, 2 * probes)
+            return found
+
+        scanned = len(self._points) * min(effort, index.nlist) // index.nlist
+        return _reranked(
+            self._points, np.arange(len(self._points)), self._count, candidates, scanned
+        )
+
+
+def _centre(points: NDArray[Any]) -> Any:
+    return np.median(points[:: max(1, len(points) // 1000)], axis=0)
+
+
+def _reranked(
+    points: NDArray[Any],
+    rows: NDArray[Any],
+    count: int,
+    candidates: Callable[[NDArray[Any], int], Any],
+    scanned: int,
+) -> tuple[Any, Any]:
+    """Rank `candidates(rows, width)`, where -1 is none, by float64 differences."""
+    width = min(len(points), count + 1 + _SPARE_CANDIDATES)
+    ids, distances = (
+        np.empty((len(rows), count), np.int32),
+        np.empty((len(rows), count), np.float32),
+    )
+    stride = min(
+        max(_PAIRS_AT_ONCE // scanned, 256), _RERANKED_AT_ONCE // (width * points.shape[1]) + 1
+    )
+    with progress.track(len(rows)) as advance:
+        for start in range(0, len(rows), stride):
+            part = slice(start, start + stride)
+            found = candidates(rows[part], width)
+            gaps = np.subtract(points[found], points[rows[part], None], dtype=np.float64)
+            squares = np.einsum("ijk,ijk->ij", gaps, gaps)
+            squares[(found == rows[part, None]) | (found < 0)] = np.inf
+            order = np.lexsort((found, squares))[:, :count]
+            ids[part] = np.take_along_axis(found, order, axis=1)
+            distances[part] = np.sqrt(np.take_along_axis(squares, order, axis=1))
+            advance(len(found))
+    return ids, distances

@@ -1,0 +1,179 @@
+"""Leiden on the GPU: move nodes, refine the communities into connected parts, merge, repeat."""
+
+from __future__ import annotations
+
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import cupy as cp
+import numpy as np
+
+from gpukit import progress
+from gpukit.backends.cuda.launch import kernel, launch_flat
+from gpukit.backends.cuda.shapes import LEIDEN_BATCHES, ceil_div
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpukit.backends.protocol import Array, Graph
+
+_POINTERS = "offsets", "indices", "weights", "volumes", "table_labels", "table_sums"
+_LEVEL = np.dtype([*((name, "u8") for name in _POINTERS), ("penalty", "f8"), ("size", "i8")])
+# Weights are scaled to this total, which float64 and int64 both hold exactly.
+_TOTAL_WEIGHT = 2**50
+_MOST_SWEEPS = 50
+# Moving stops when fewer than one node in this many still moves.
+_SETTLED = 20_000
+_LEAST_JOIN_SWEEPS, _MOST_JOIN_SWEEPS = 2, 10
+
+
+def _kernel(name: str) -> Any:
+    return kernel("leiden.cu", name, BATCHES=LEIDEN_BATCHES)
+
+
+def _sum_by(labels: Array, values: Array, size: int) -> Array:
+    sums = cp.zeros(size, cp.uint64)
+    cp.add.at(sums, labels, values.view(cp.uint64))
+    return sums.view(cp.int64)
+
+
+def _run_sums(values: Array, bounds: Array) -> Array:
+    running = cp.zeros(len(values) + 1, cp.int64)
+    cp.cumsum(values, out=running[1:])
+    return cp.diff(running[bounds])
+
+
+def _renumber(labels: Array, extent: int) -> tuple[Array, int]:
+    used = cp.zeros(extent, cp.int32)
+    used[labels] = 1
+    numbers = used.cumsum(dtype=cp.int32)
+    return numbers[labels] - 1, int(numbers[-1])
+
+
+class _Level:
+    """A graph whose nodes stand for connected groups of cells."""
+
+    def __init__(
+        self, offsets: Array, indices: Array, weights: Array, volumes: Array, penalty: float
+    ) -> None:
+        self.offsets, self.indices, self.weights = offsets, indices, weights
+        self.volumes, self.penalty, self.size = volumes, penalty, len(volumes)
+
+    def communities_and_parts(
+        self, communities: Array, salt: Callable[[], np.uint32]
+    ) -> tuple[Array, Array, int]:
+        """Improve the communities, and split them into parts; return both and the parts' count."""
+        slots = 2 * len(self.indices)
+        table = cp.full(slots, -1, cp.int32), cp.zeros(slots, cp.uint64)
+        level, choices = self._struct(*table), cp.full(self.size, -1, cp.int32)
+        communities, n_communities = _renumber(
+            self._move(level, communities, choices, salt), 2 * self.size
+        )
+        if n_communities == self.size:
+            return communities, communities, self.size
+        return communities, *_renumber(self._refine(level, communities, choices, salt), self.size)
+
+    def merged(self, parts: Array, n_parts: int) -> _Level:
+        """Return the graph between the parts."""
+        keys = cp.empty(len(self.indices), cp.int64)
+        launch_flat(
+            _kernel("edges_between"), 32 * self.size, self._struct(), parts, np.int64(n_parts), keys
+        )
+        edges = cp.flatnonzero(keys >= 0)
+        keys = keys[edges]
+        order = keys.argsort()
+        keys, weights = keys[order], self.weights[edges[order]]
+        del edges, order
+        begins = cp.ones(len(keys) + 1, cp.bool_)
+        begins[1:-1] = keys[1:] != keys[:-1]
+        bounds = cp.flatnonzero(begins)
+        keys, weights = keys[bounds[:-1]], _run_sums(weights, bounds)
+        offsets = cp.searchsorted(keys, cp.arange(n_parts + 1, dtype=cp.int64) * n_parts)
+        volumes = _sum_by(parts, self.volumes, n_parts)
+        return _Level(offsets, (keys % n_parts).astype(cp.int32), weights, volumes, self.penalty)
+
+    def modularity(self) -> float:
+        """Return that of every node as a community. There must be no loops."""
+        total, volumes = int(self.volumes.sum()), self.volumes.astype(cp.float64)
+        return (total - int(self.weights.sum()) - self.penalty * float(volumes @ volumes)) / total
+
+    def _struct(self, *table: Array) -> Any:
+        arrays = self.offsets, self.indices, self.weights, self.volumes, *table
+        addresses = [array.data.ptr for array in arrays] + [0] * (2 - len(table))
+        return np.array((*addresses, self.penalty, self.size), _LEVEL)
+
+    def _move(
+        self, level: Any, communities: Array, choices: Array, salt: Callable[[], np.uint32]
+    ) -> Array:
+        communities, threads = communities.copy(), 32 * ceil_div(self.size, LEIDEN_BATCHES)
+        totals, active = (
+            _sum_by(communities, self.volumes, 2 * self.size),
+            cp.ones(self.size, cp.uint8),
+        )
+        for _ in range(_MOST_SWEEPS):
+            moves, shared = cp.zeros(1, cp.int32), (salt(), communities, totals, active, choices)
+            for batch in range(LEIDEN_BATCHES):
+                launch_flat(_kernel("choose_moves"), threads, level, batch, *shared)
+                launch_flat(_kernel("apply_moves"), threads, level, batch, *shared, moves)
+            if int(moves[0]) <= self.size // _SETTLED:
+                break
+        return communities
+
+    def _refine(
+        self, level: Any, communities: Array, choices: Array, salt: Callable[[], np.uint32]
+    ) -> Array:
+        parts, alone = cp.arange(self.size, dtype=cp.int32), cp.ones(self.size, cp.uint8)
+        shared, threads = (
+            (parts, self.volumes.copy(), alone, choices),
+            32 * ceil_div(self.size, LEIDEN_BATCHES),
+        )
+        for sweep in range(_MOST_JOIN_SWEEPS):
+            if sweep >= _LEAST_JOIN_SWEEPS and not alone.all():
+                break
+            order = salt()
+            for batch in range(LEIDEN_BATCHES):
+                launch_flat(
+                    _kernel("choose_joins"), threads, level, batch, order, communities, *shared
+                )
+                launch_flat(_kernel("apply_joins"), self.size, level, *shared)
+        return parts
+
+
+def leiden(graph: Graph, resolution: float, iterations: int, seed: int) -> tuple[Array, float]:
+    """Return each cell's cluster, and the modularity."""
+    rng = np.random.default_rng(seed)
+    scale = _TOTAL_WEIGHT / float(graph.weights.sum(dtype=cp.float64))
+    weights = cp.ceil(graph.weights.astype(cp.float64) * scale).astype(cp.int64)
+    volumes = _run_sums(weights, graph.offsets)
+    cells = _Level(graph.offsets, graph.indices, weights, volumes, resolution / int(volumes.sum()))
+    labels, best = cp.arange(graph.size, dtype=cp.int32), -np.inf
+
+    def salt() -> np.uint32:
+        advance(0)
+        return rng.integers(2**32, dtype=np.uint32)
+
+    with progress.track(max(iterations, 1), "rounds") as advance:
+        for _ in range(iterations) if iterations > 0 else count():
+            found, modularity = _iterate(cells, labels, salt)
+            if modularity > best:
+                labels, best = found, modularity
+            elif iterations < 0:
+                break
+            advance(int(iterations > 0))
+    return labels, best
+
+
+def _iterate(
+    level: _Level, communities: Array, salt: Callable[[], np.uint32]
+) -> tuple[Array, float]:
+    """Merge until nothing joins. The last nodes are the clusters, so each is connected."""
+    of_cell = cp.arange(level.size, dtype=cp.int32)
+    while True:
+        communities, parts, n_parts = level.communities_and_parts(communities, salt)
+        finished = n_parts == level.size
+        level, of_cell = level.merged(parts, n_parts), parts[of_cell]
+        if finished:
+            return of_cell, level.modularity()
+        of_part = cp.empty(n_parts, cp.int32)
+        of_part[parts] = communities
+        communities = of_part

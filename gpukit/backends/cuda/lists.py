@@ -1,0 +1,101 @@
+"""Approximate neighbors from inverted lists.
+
+All points of a list probe the same nearest lists, so the exact search's kernels run on them at
+full speed. Effort is counted in points scanned and not in lists, which evens out lopsided lists.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cupy as cp
+import numpy as np
+
+from gpukit.backends.cuda.kmeans import kmeans
+from gpukit.backends.cuda.search import PROBES, Search, scattered_order
+from gpukit.backends.cuda.shapes import (
+    LISTS_RANKED_AT_ONCE,
+    LONGEST_LIST,
+    QUERIES_A_BLOCK,
+    SearchShape,
+    ceil_div,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.backends.cuda.backend import CudaBackend
+    from gpukit.backends.protocol import Array
+
+# A thread block with more unproved queries than this is searched again, without float16.
+_MOST_UNPROVED = 16
+
+
+class CudaListSearch:
+    """See `ListSearch`."""
+
+    def __init__(self, backend: CudaBackend, points: Array, count: int, seed: int) -> None:
+        self._backend, self._points, self._count = backend, points, count
+        shape = SearchShape(len(points), points.shape[1], count)
+        centroids, labels = kmeans(backend, points, shape.centroids, seed)
+        members = backend.to_host(cp.bincount(labels, minlength=len(centroids)))
+
+        # Identical cells all fall to one centroid. Cut up, they need not all be compared.
+        longest = (
+            LONGEST_LIST
+            * ceil_div(len(points) // len(centroids), QUERIES_A_BLOCK)
+            * QUERIES_A_BLOCK
+        )
+        lists = [
+            (it, min(longest, size - at))
+            for it, size in enumerate(members.tolist())
+            for at in range(0, size, longest)
+        ]
+        centroid_of, sizes = np.array(lists).T
+        blocks = -(-sizes // QUERIES_A_BLOCK)
+        starts = np.concatenate([[0], blocks.cumsum()]) * QUERIES_A_BLOCK
+        self._starts = backend.asarray(starts.astype(np.int32))
+        self._list_of_block = backend.asarray(
+            np.repeat(np.arange(len(sizes), dtype=np.int32), blocks)
+        )
+
+        by_list = scattered_order(len(points))
+        by_list = by_list[labels[by_list].argsort()]
+        ends, ranks = backend.asarray(sizes.cumsum()), cp.arange(len(points))
+        list_of_rank = cp.searchsorted(ends, ranks, side="right")
+        ranks += backend.asarray(starts[:-1] + sizes - sizes.cumsum())[list_of_rank]
+        self._order = cp.full(int(starts[-1]), -1, cp.int32)
+        self._order[ranks], labels[by_list] = by_list, list_of_rank
+        self._list_of_point = labels
+        del by_list, ranks, list_of_rank
+        self._rank_lists(centroids[backend.asarray(centroid_of)], backend.asarray(sizes))
+
+    def _rank_lists(self, centroids: Array, sizes: Array) -> None:
+        """Note each list's order of probing, and the points it scans before each other list."""
+        centroids = centroids.astype(cp.float64)
+        self._probed, self._scanned_before = cp.empty((2, len(sizes), len(sizes)), cp.int32)
+        for start in range(0, len(sizes), LISTS_RANKED_AT_ONCE):
+            own = cp.arange(start, min(start + LISTS_RANKED_AT_ONCE, len(sizes)))
+            gaps = (centroids * centroids).sum(axis=1) - 2 * centroids[own] @ centroids.T
+            gaps[own - start, own] = -np.inf
+            probed = self._probed[own] = gaps.argsort(axis=1)
+            self._scanned_before[own[:, None], probed] = (
+                sizes[probed].cumsum(axis=1) - sizes[probed]
+            )
+
+    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any]) -> Any:
+        own, theirs = (self._list_of_point[self._backend.asarray(it)] for it in (rows, neighbors))
+        return self._backend.to_host(self._scanned_before[own[:, None], theirs]) + 1
+
+    def run(self, effort: int) -> tuple[Array, Array]:
+        n_probed = (self._scanned_before < max(effort, self._count + 1)).sum(axis=1, dtype=cp.int32)
+        arrays = self._list_of_block, n_probed, self._probed, self._starts
+        probes = np.array(
+            (*(it.data.ptr for it in arrays), len(n_probed), len(self._order)), PROBES
+        )
+        search = Search(self._backend, self._points, self._count, self._order)
+        unproved = search.on_tensor_cores(probes).reshape(-1, QUERIES_A_BLOCK)
+        filled = (self._order >= 0).reshape(unproved.shape).sum(axis=1)
+        again = unproved.sum(axis=1) * QUERIES_A_BLOCK > _MOST_UNPROVED * filled
+        search.directly(again.repeat(QUERIES_A_BLOCK), probes)
+        return search.ids, search.distances

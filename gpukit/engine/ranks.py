@@ -1,0 +1,85 @@
+"""Passes that rank each gene's values among cells, as many genes at a time as memory allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.backends.protocol import GROUP_BITS, Keys
+from gpukit.blocks import split_rows
+from gpukit.engine.selection import Selection, selected_rows
+from gpukit.errors import VerificationError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from numpy.typing import NDArray
+
+    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.values import Values
+
+#: Keys that are sorted at a time, unless one gene alone has more.
+KEYS_AT_ONCE = 2**26
+_GENE_SHIFT = 32 + GROUP_BITS
+_GENES_AT_ONCE = 2 ** (63 - _GENE_SHIFT)
+
+
+@dataclass(frozen=True)
+class RankSums:
+    """Over the source's whole axis of genes."""
+
+    #: Groups by genes: the sum of the group's ranks, ties sharing their mean rank.
+    sums: NDArray[np.float64]
+    #: The sum of t^3 - t over each gene's runs of t tied values.
+    ties: NDArray[np.float64]
+
+
+def rank_sums(
+    counts: Counts, groups: Sequence[Selection], detected: NDArray[np.int64], values: Values
+) -> RankSums:
+    """Rank the cells of all these groups together. `detected` is groups by genes.
+
+    Only entries are sorted: a gene's zeros are one run of ties, whose rank follows from counting.
+    Logarithms keep the order, so they are not taken.
+    """
+    backend, labels = counts.backend, np.full(counts.n_obs, -1, np.int32)
+    for number, group in enumerate(groups):
+        labels[group.positions] = number
+    cells = Selection(np.flatnonzero(labels >= 0), counts.n_obs)
+    labels, reading = backend.asarray(labels), values.on(backend)
+    entries = detected.sum(axis=0)
+    offsets = np.concatenate([[0], entries.cumsum()])
+    sums, ties, negatives = (
+        np.zeros(detected.shape),
+        np.zeros(counts.n_vars),
+        np.zeros(counts.n_vars),
+    )
+    for genes in _gene_ranges(offsets):
+        starts = offsets[genes.start : genes.stop + 1] - offsets[genes.start]
+        keys = Keys(backend.xp.empty(starts[-1], np.uint64), backend.xp.zeros(1, np.uint64))
+        for block, rows in selected_rows(counts, cells):
+            backend.rank_keys(block, rows, reading, labels, genes, keys)
+        if int(keys.count[0]) != starts[-1]:
+            raise VerificationError("Two passes counted different entries, so nothing was stored.")
+        keys.buffer.sort()
+        found = backend.rank_sums(keys.buffer, backend.asarray(starts), len(cells), len(groups))
+        part = slice(genes.start, genes.stop)
+        sums[:, part], ties[part] = backend.to_host(found[0]).T / 2, backend.to_host(found[1])
+        at_zero = np.arange(len(genes), dtype=np.uint64) << _GENE_SHIFT | 1 << _GENE_SHIFT - 1
+        negatives[part] = (
+            backend.to_host(keys.buffer.searchsorted(backend.asarray(at_zero))) - starts[:-1]
+        )
+        del keys
+
+    zeros = (len(cells) - entries).astype(np.float64)
+    zeros_by_group = np.array([len(group) for group in groups])[:, None] - detected
+    return RankSums(sums + zeros_by_group * (negatives + (zeros + 1) / 2), ties + zeros**3 - zeros)
+
+
+def _gene_ranges(offsets: NDArray[Any]) -> Iterator[range]:
+    for first in range(0, len(offsets) - 1, _GENES_AT_ONCE):
+        stop = min(first + _GENES_AT_ONCE, len(offsets) - 1)
+        spans = split_rows(offsets, first, stop, KEYS_AT_ONCE)
+        yield from (range(span.start, span.stop) for span in spans if span.entries)

@@ -1,0 +1,57 @@
+"""An approximate search that chooses its own effort, and measures what it achieved."""
+
+from __future__ import annotations
+
+import logging
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array, Backend
+
+_log = logging.getLogger("gpukit")
+_SAMPLE = 2000
+# The effort aims this many standard errors high, so that a fresh sample seldom falls short.
+_MARGIN = 3
+# Distances this close are a tie: either point is as right as the other.
+_TIE = 1e-6
+
+
+def approximate_neighbors(
+    backend: Backend, points: Array, count: int, min_recall: float, seed: int
+) -> tuple[Array, Array, float]:
+    """Return ids, distances, and their recall on cells that had no part in choosing the effort."""
+    rng, size = np.random.default_rng(seed), len(points)
+
+    def exact_sample() -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        rows = rng.choice(size, min(size, _SAMPLE), replace=False)
+        ids, distances = backend.nearest(points, count, rows)
+        return rows, backend.to_host(ids), backend.to_host(distances)
+
+    search = backend.list_search(points, count, seed)
+    rows, true_ids, true_distances = exact_sample()
+    # A cell with a whole list of copies finds some at once, though not these very ones.
+    efforts = np.where(true_distances[:, -1:] == 0, 1, search.efforts(rows, true_ids))
+    effort = _least_effort(efforts, min_recall)
+    while True:
+        rows, _, true_distances = exact_sample()
+        ids, distances = search.run(effort)
+        found = backend.to_host(distances[backend.asarray(rows)])
+        recall = float((found <= true_distances[:, -1:] * (1 + _TIE)).mean())
+        _log.debug("effort %d gave recall %.4f", effort, recall)
+        if recall >= min_recall:
+            return ids, distances, recall
+        del ids, distances
+        if effort >= size:
+            return *backend.nearest(points, count, None), 1.0
+        effort *= 2
+
+
+def _least_effort(efforts: NDArray[Any], min_recall: float) -> int:
+    at_target = np.quantile(efforts, min_recall, method="higher")
+    error = (efforts <= at_target).mean(axis=1).std() / math.sqrt(len(efforts))
+    return int(np.quantile(efforts, min(min_recall + _MARGIN * error, 1), method="higher"))

@@ -1,0 +1,60 @@
+"""The tests of one group of cells against others, for all genes at once."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.engine.sums import Moments
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+Scored = tuple["NDArray[np.float64]", "NDArray[np.float64]"]
+
+
+def of_the_rest(groups: Sequence[Moments]) -> list[Moments]:
+    """Return for each group the moments of all others: added up, since subtracting loses digits."""
+    none = Moments(0, np.zeros_like(groups[0].sums), np.zeros_like(groups[0].sums))
+    before = accumulate(groups[:-1], initial=none)
+    after = reversed(list(accumulate(groups[:0:-1], initial=none)))
+    return [one + other for one, other in zip(before, after, strict=True)]
+
+
+def welch(own: Moments, others: Moments, *, overestimate: bool) -> Scored:
+    """Return t and p. To overestimate the variance, the others count as few as the group."""
+    from scipy import stats
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        scores, pvals = stats.ttest_ind_from_stats(
+            *(own.mean, np.sqrt(own.variance), own.size),
+            *(others.mean, np.sqrt(others.variance), own.size if overestimate else others.size),
+            equal_var=False,
+        )
+    # A gene that is the same everywhere has means that differ by their rounding alone.
+    undefined = np.isnan(scores) | ((own + others).variance == 0)
+    return np.where(undefined, 0, scores), np.where(undefined, 1, pvals)
+
+
+def wilcoxon(rank_sums: NDArray[Any], size: int, total: int, ties: NDArray[Any] | None) -> Scored:
+    """Return z and p for a group of `size` cells that was ranked among `total`."""
+    from scipy import stats
+
+    untied = 1 if ties is None else np.maximum(1 - ties / (float(total) ** 3 - total), 0)
+    deviation = np.sqrt(untied * size * (total - size) * (total + 1.0) / 12)
+    excess = rank_sums - size * (total + 1) / 2
+    scores = np.divide(excess, deviation, out=np.zeros(len(excess)), where=deviation > 0)
+    return scores, 2 * stats.norm.sf(np.abs(scores))
+
+
+def adjusted(pvals: NDArray[Any], method: str) -> Any:
+    """Correct for the number of genes."""
+    from scipy import stats
+
+    if method == "bonferroni":
+        return np.minimum(pvals * len(pvals), 1)
+    return np.atleast_1d(stats.false_discovery_control(pvals))
