@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gpukit.backends.selection import backend_name
 from gpukit.config import settings
-from gpukit.dataset import export, script, standard, transition
+from gpukit.dataset import events, export, script, standard, transition
 from gpukit.dataset.annotations import Annotations
 from gpukit.dataset.graph import GraphAnalysis
 from gpukit.dataset.history import Record, Stage, find_stage
@@ -77,6 +77,12 @@ class Dataset(Preprocessing, GraphAnalysis):
 
         return Plots(self)
 
+    def dashboard(self) -> Any:
+        """Return widgets for memory, QC and the graph, to be shown in a notebook."""
+        from gpukit.notebook import dashboard
+
+        return dashboard(self)
+
     def run(self, **parameters: Any) -> Self:
         """Run the standard workflow, from QC to clusters and UMAP.
 
@@ -105,6 +111,7 @@ class Dataset(Preprocessing, GraphAnalysis):
             at = find_stage(self._stages, step)
             earlier = transition.go_back(self._store, self._mirror.read(), self._stages[at].before)
             self._commit(earlier, self._stages[:at])
+        events.announce(self)
         return self
 
     def __getitem__(self, index: Any) -> Dataset:
@@ -121,7 +128,9 @@ class Dataset(Preprocessing, GraphAnalysis):
             genes = resolve_positions((*parts, ...)[1], now["var"].index, "genes")
             selection = script.spell_selection(now, cells, genes)
             after, stage = self._advance(Subset(cells=cells, genes=genes), selection)
-            return Dataset(self._store, after.detached(), (*self._stages, stage))
+            subset = Dataset(self._store, after.detached(), (*self._stages, stage))
+        events.announce(subset, stage.record)
+        return subset
 
     def to_anndata(self, genes: Any = None) -> AnnData:
         """Return a copy with `X` normalised and logged as far as was asked, and `layers["counts"]`.
@@ -146,12 +155,14 @@ class Dataset(Preprocessing, GraphAnalysis):
         with self._exclusive():
             held = self._mirror.annotations.nbytes()
             execute("to_device", self._store, lambda _: Footprint(device=2**20), held, visit)
+        events.announce(self)
         return self
 
     def release(self) -> Self:
         """Give back the memory that the counts take. The next step reads them again."""
         with self._exclusive(), engine_lock:
             self._store.release()
+        events.announce(self)
         return self
 
     def __repr__(self) -> str:
@@ -167,6 +178,7 @@ class Dataset(Preprocessing, GraphAnalysis):
         with self._exclusive():
             after, stage = self._advance(step)
             self._commit(after, (*self._stages, stage))
+        events.announce(self, stage.record)
 
     def _advance(self, step: Step, selection: str | None = None) -> tuple[Annotations, Stage]:
         started, now = time.perf_counter(), self._mirror.read()
