@@ -3,6 +3,9 @@
 `hv.extension` fetches its scripts from the internet, or else adds 7 MB to the notebook. A figure
 that is drawn once needs only BokehJS, so it is shown this way until the user calls `hv.extension`,
 whose display hook then replaces this one.
+
+A figure that redraws is shown twice: still, and as a widget that hides the still one once it has
+drawn. So a notebook that is exported, or opened without its kernel, keeps the picture.
 """
 
 import json
@@ -12,10 +15,12 @@ from typing import Any
 import holoviews as hv
 import holoviews.plotting.bokeh
 from bokeh.embed import json_item
-from bokeh.models import Plot, Toolbar
 from bokeh.resources import Resources
 from holoviews.core.dimension import LabelledData
 from IPython import get_ipython
+from IPython.display import display
+
+from gpukit.plot.style import tidy
 
 _HOOK_GROUP = "html+js"
 _COMPONENTS = ["bokeh", "bokeh-widgets", "bokeh-tables"]
@@ -32,6 +37,8 @@ _FIGURE = """<div id="{id}" class="gpukit-figure"></div>
 }})();
 </script>"""
 
+_HIDE_WHEN_LIVE = "<style>body:has(.{id}-live [class*=bk-]) #{id} {{ display: none }}</style>"
+
 
 def prepare_holoviews() -> None:
     """Do what `hv.extension("bokeh")` would, leaving alone whatever the user has set up."""
@@ -41,14 +48,11 @@ def prepare_holoviews() -> None:
         hv.Store.set_display_hook(_HOOK_GROUP, LabelledData, _DisplayHook())
 
 
-def figure_html(figure: Any) -> str:
-    """Write the HTML that draws a figure in a page that has BokehJS."""
-    model = hv.render(figure, backend="bokeh")
-    for plot in model.select({"type": Plot}):
-        plot.output_backend = "canvas"
-    for toolbar in model.select({"type": Toolbar}):
-        toolbar.update(logo=None, autohide=True)
-    target = f"gpukit-{uuid.uuid4().hex}"
+def figure_html(figure: Any, target: str | None = None) -> str:
+    """Write the HTML that draws a figure, as it is now, in a page that has BokehJS."""
+    if _redraws(figure):
+        figure = figure.map(lambda it: it if it.kdims else it[()], hv.DynamicMap)
+    model, target = tidy(hv.render(figure, backend="bokeh")), target or _new_target()
     return _FIGURE.format(
         id=target,
         urls=json.dumps(Resources(mode="cdn", components=_COMPONENTS).js_files),
@@ -63,18 +67,46 @@ def bokeh_html() -> str:
     return f"<script>if (!window.Bokeh) {{\n{scripts}\n}}</script>"
 
 
+def _new_target() -> str:
+    return f"gpukit-{uuid.uuid4().hex}"
+
+
+def _redraws(figure: Any) -> bool:
+    return any(figure.traverse(lambda it: bool(it.streams), [hv.DynamicMap]))
+
+
 class _DisplayHook:
     """Sends BokehJS with the first figure, and again when a rerun of that cell has wiped it."""
 
     def __init__(self) -> None:
         self._carrier: tuple[str | None, int] | None = None
+        #: By cell: the run that showed them, and its widgets, each of which holds its cells.
+        self._live: dict[str | None, tuple[int, list[Any]]] = {}
 
-    def __call__(self, figure: Any) -> tuple[dict[str, str], dict[str, str]]:
-        html = figure_html(figure)
-        shell = get_ipython()
-        cell = getattr(shell, "parent_header", {}).get("metadata", {}).get("cellId")
+    def __call__(self, figure: Any) -> tuple[dict[str, Any], dict[str, str]]:
+        shell, target = get_ipython(), _new_target()
+        html, request = figure_html(figure, target), getattr(shell, "parent_header", {})
+        cell = request.get("metadata", {}).get("cellId")
         run = (cell, shell.execution_count)
         if self._carrier is None or (cell and cell == self._carrier[0] and run != self._carrier):
             self._carrier = run
             html = bokeh_html() + html
-        return {"text/html": html}, {}
+        widgets = self._widgets_of(*run)
+        # papermill and nbconvert allow no input: nobody is there to zoom.
+        if not (_redraws(figure) and request.get("content", {}).get("allow_stdin")):
+            return {"text/html": html}, {}
+
+        from gpukit.plot.live import LiveFigure
+
+        display({"text/html": html + _HIDE_WHEN_LIVE.format(id=target)}, raw=True)
+        widgets.append(LiveFigure(figure).add_class(f"{target}-live"))
+        return widgets[-1]._repr_mimebundle_() | {"text/plain": ""}, {}
+
+    def _widgets_of(self, cell: str | None, count: int) -> list[Any]:
+        """Return the widgets of this run of a cell, having closed those of its last run."""
+        shown_at, widgets = self._live.setdefault(cell, (count, []))
+        if cell and shown_at != count:
+            while widgets:
+                widgets.pop().close()
+            self._live[cell] = count, widgets
+        return widgets

@@ -29,6 +29,13 @@ class Groups:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def members(self, places: list[int]) -> list[NDArray[np.intp]]:
+        """Return the cells of each of these groups."""
+        # Narrow codes are sorted by radix, several times faster.
+        order = np.argsort(self.codes.astype(np.min_scalar_type(len(self))), kind="stable")
+        cells = np.split(order, np.bincount(self.codes).cumsum()[:-1])
+        return [cells[at] for at in places]
+
 
 def read_groups(obs: pd.DataFrame, name: str, *, most: int) -> Groups:
     """Group the cells by a column. Cells without a value make a last, grey group."""

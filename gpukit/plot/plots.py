@@ -1,10 +1,12 @@
 """What `ds.plot` offers."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import holoviews as hv
 
-from gpukit.plot import clusters, qc
+from gpukit.errors import InputError
+from gpukit.plan.plan import Plan
+from gpukit.plot import clusters, embedding, features, markers, memory, qc
 from gpukit.plot.display import prepare_holoviews
 
 if TYPE_CHECKING:
@@ -33,3 +35,40 @@ class Plots:
     def cluster_sizes(self, key: str = "leiden", *, by: str | None = None) -> hv.Bars:
         """Show the cells in each cluster of `obs[key]`, stacked by the values of `obs[by]`."""
         return clusters.sizes(self._dataset.obs, key, by)
+
+    def highly_variable_genes(self) -> hv.Overlay:
+        """Show each gene's normalised spread against its mean, with the variable ones marked."""
+        return features.variable_genes(self._dataset.var)
+
+    def pca_variance(self, key: str = "pca") -> hv.Bars:
+        """Show the share of the variance that each component of `uns[key]` explains."""
+        return features.pca_variance(self._dataset.uns, key)
+
+    def embedding(
+        self, color: str | None = None, *, basis: str = "umap"
+    ) -> hv.Overlay | hv.DynamicMap:
+        """Show the cells in the first two columns of `obsm["X_{basis}"]` or `obsm[basis]`.
+
+        `color` is a column of `obs` or a gene; by default "leiden", if it is there. More than
+        30,000 cells are drawn as pixels, by a `DynamicMap` that sharpens on zoom.
+        """
+        return embedding.embedding(self._dataset, color, basis)
+
+    def markers(self, key: str = "rank_genes_groups", *, n_genes: int | None = None) -> hv.Overlay:
+        """Show the top `n_genes` of each group of `uns[key]` as a dot plot; by default up to 5.
+
+        A dot's area is the share of the group's cells that have the gene, and its colour their
+        mean, scaled from the lowest group's to the highest's.
+        """
+        return markers.dot_plot(self._dataset, key, n_genes)
+
+    def memory(self, plan: Plan | None = None, **parameters: Any) -> hv.Layout:
+        """Show each step's planned peak, with the measured one of those that have run.
+
+        The plan is `estimate(**parameters)`, or one that was made earlier.
+        """
+        if plan is None:
+            plan = self._dataset.estimate(**parameters)
+        elif parameters or not isinstance(plan, Plan):
+            raise InputError("Give memory() either a plan from estimate() or keywords of run().")
+        return memory.planned_and_measured(plan, self._dataset.history)

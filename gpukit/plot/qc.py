@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpukit.errors import InputError
 from gpukit.plot.bins import Binned, bin_values
 from gpukit.plot.groups import Groups, read_groups
-from gpukit.plot.style import ACCENT, fit_labels, plain, styled
+from gpukit.plot.style import ACCENT, colour_bar, fit_labels, plain, styled
 
 _BINS = 60
 _MOST_VIOLINS = 100
@@ -145,9 +145,7 @@ def _counts_against_genes(counts: Binned, genes: Binned, height: int) -> hv.Rect
         cnorm="log",
         clim=(1, max(int(cells.max()), 2)),
         line_color=None,
-        colorbar=True,
-        clabel="Cells",
-        colorbar_opts={"width": 10, "title_text_font_style": "normal", "title_standoff": 6},
+        **colour_bar("Cells"),
         hover_tooltips=[
             (COUNTS.label, "@left{0,0} to @right{0,0}"),
             (GENES.label, "@bottom{0,0} to @top{0,0}"),

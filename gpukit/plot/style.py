@@ -4,21 +4,26 @@ import math
 import re
 from typing import Any
 
+import holoviews as hv
 from bokeh.models import (
     BasicTickFormatter,
     ColorBar,
+    CustomJSHover,
     CustomJSTickFormatter,
     FixedTicker,
     LogAxis,
     LogColorMapper,
     LogTickFormatter,
+    Plot,
+    Toolbar,
 )
 
 ACCENT = "#3b7dbf"
+ALARM = "#d6453d"
+INK = "#3c4450"
+MUTED = "#c5cbd3"
 
-_INK = "#3c4450"
 _HEIGHT = 270
-_RULE = "#c5cbd3"
 _TEX_OPENER = re.compile(r"\$(?=\$)|\\(?=[\[(])")
 
 
@@ -35,9 +40,53 @@ def styled(element: Any, **options: Any) -> Any:
         "active_tools": [],
         # Panels that both count cells would otherwise be forced onto one scale.
         "shared_axes": False,
-        "hooks": [_soften],
+        "hooks": [soften],
     }
+    if isinstance(element, hv.Overlay):
+        tools = (shared | options)["default_tools"]
+        element = element.clone([layer(it, default_tools=tools) for it in element])
     return element.opts(backend="bokeh", **(shared | options))
+
+
+def layer(element: Any, **options: Any) -> Any:
+    """Give options to one layer of an overlay, whose frame is `styled` as a whole."""
+    return element.opts(backend="bokeh", **options)
+
+
+def tags(labels: hv.Labels, **options: Any) -> hv.Labels:
+    """Set labels on white, to be read over dots."""
+
+    def pad(plot: Any, _element: Any) -> None:
+        # HoloViews takes the option `padding` to mean that of the axes.
+        plot.handles["glyph"].update(padding=(3, 1), border_radius=4)
+
+    look = {"background_fill_color": "white", "background_fill_alpha": 0.8, "text_color": INK}
+    return layer(labels, hooks=[pad], **look, **options)
+
+
+def tidy(model: Any) -> Any:
+    """Finish a rendered figure, in the ways that HoloViews has no option for."""
+    for plot in model.select({"type": Plot}):
+        plot.output_backend = "canvas"
+    for toolbar in model.select({"type": Toolbar}):
+        toolbar.update(logo=None, autohide=True)
+    return model
+
+
+def colour_bar(title: str) -> dict[str, Any]:
+    look = {"width": 10, "title_text_font_style": "normal", "title_standoff": 6}
+    look |= {"major_tick_line_color": None, "bar_line_color": None}
+    return {"colorbar": True, "clabel": title, "colorbar_opts": look}
+
+
+def legend(position: str) -> dict[str, Any]:
+    look = {"border_line_color": None, "label_text_font_size": "11px", "padding": 2, "margin": 4}
+    return {"show_legend": True, "legend_position": position, "legend_opts": look}
+
+
+def named_by_code(names: list[str]) -> CustomJSHover:
+    """Let a tooltip look a name up, so that the browser gets it once and not with every dot."""
+    return CustomJSHover(args={"names": names}, code='return names[value] ?? "none"')
 
 
 def plain(text: str) -> str:
@@ -53,15 +102,15 @@ def fit_labels(labels: list[str], *, room: int, height: int = _HEIGHT) -> dict[s
     return {"xrotation": 45, "height": height + 5 * min(longest, 60)}
 
 
-def _soften(plot: Any, _element: Any) -> None:
+def soften(plot: Any, _element: Any) -> None:
     figure = plot.state
     for axis in figure.axis:
         axis.update(
             axis_label_text_font_style="normal",
-            axis_label_text_color=_INK,
-            major_label_text_color=_INK,
-            axis_line_color=_RULE,
-            major_tick_line_color=_RULE,
+            axis_label_text_color=INK,
+            major_label_text_color=INK,
+            axis_line_color=MUTED,
+            major_tick_line_color=MUTED,
             minor_tick_line_color=None,
         )
         if isinstance(axis.formatter, BasicTickFormatter | LogTickFormatter):
