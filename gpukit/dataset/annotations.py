@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -138,7 +139,8 @@ class Annotations:
         slot: Any = key[0]
         if slot in AXES:
             frame, values = self.slots[slot], self.state.kept[slot].take(value)
-            frame[key[1]] = pd.Series(values, frame.index, values.dtype, copy=False)
+            with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+                frame[key[1]] = pd.Series(values, frame.index, values.dtype, copy=False)
         else:
             value = copy.deepcopy(value) if slot == "uns" else value
             self.slots[slot][key[1]], self.placed[key] = value, (value, origin)

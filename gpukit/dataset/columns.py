@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _LEAST_THREADED_ROWS = 100_000
+# pandas warns of a frame that is made of many separate arrays.
+_MOST_THREADED_COLUMNS = 64
 _PYTHON_TEXT_BYTES = 80
 
 
@@ -50,7 +52,7 @@ def build_frame(columns: list[tuple[Any, Any]], index: pd.Index) -> pd.DataFrame
 
 def take_rows(frame: pd.DataFrame, rows: NDArray[Any]) -> pd.DataFrame:
     """Return some rows of a frame, its columns taken side by side if it is long."""
-    if len(rows) < _LEAST_THREADED_ROWS:
+    if len(rows) < _LEAST_THREADED_ROWS or frame.shape[1] > _MOST_THREADED_COLUMNS:
         return frame.take(rows).copy()
     rows = rows.astype(np.intp)
     arrays = [frame.index, *(array_of(column) for _, column in frame.items())]
@@ -72,7 +74,7 @@ def overlay(current: Any, rows: NDArray[Any], fallback: Any) -> Any:
     if parts[0].dtype == "category":
         known = parts[0].cat.categories
         added = pd.Index(parts[1].dropna().unique()).astype(object).difference(known, sort=False)
-        kind = parts[0].cat.add_categories(added).dtype
+        kind = (parts[0].cat.add_categories(added.tolist()) if len(added) else parts[0]).dtype
         parts = [parts[0].astype(kind), parts[1].astype(object).astype(kind)]
     joined = array_of(pd.concat(parts, ignore_index=True))
     return joined.take(np.where(absent, len(current) + absent.cumsum() - 1, rows))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpukit.backends.selection import current_backend, describe_backend
 from gpukit.dataset.transition import workload
@@ -11,9 +11,10 @@ from gpukit.engine.session import current_budget
 from gpukit.plan.planner import make_plan
 from gpukit.steps.filters import FilterCells, FilterGenes
 from gpukit.steps.queries import columns_read
+from gpukit.steps.workflow import NO_BOUNDS
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
     from gpukit.dataset.annotations import Annotations
     from gpukit.engine.store import Store
@@ -23,10 +24,17 @@ if TYPE_CHECKING:
 
 
 def as_applicable(step: Step, now: Annotations) -> Step | None:
-    """Leave out the mitochondrial threshold when QC found no such genes, and has said so."""
-    if not isinstance(step, FilterCells) or "pct_counts_mt" in now["obs"]:
+    """Leave out tests with nothing to lift, and the mitochondrial one if QC found no such genes."""
+    if not isinstance(step, FilterCells | FilterGenes):
         return step
-    return None if step.min_genes is None and step.max_genes is None else replace(step, query=None)
+    standing = _standing(now.state)
+    tests = {
+        name: test
+        for name, test, known_as in _tests(step)
+        if (test != NO_BOUNDS[name] or known_as in standing)
+        and (name != "query" or "pct_counts_mt" in now["obs"])
+    }
+    return type(step)(**tests) if tests else None
 
 
 def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
@@ -47,11 +55,17 @@ def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
 
 
 def _may_bring_back(state: State, steps: Sequence[Step]) -> bool:
-    standing = {(it.axis, it.name): it.test for it in state.filters}
-    return any(
-        standing.get((step.axis, columns_read(test) if name == "query" else name), test) != test
-        for step in steps
-        if isinstance(step, FilterCells | FilterGenes)
-        for name, test in step.params.items()
-        if test is not None
-    )
+    standing = _standing(state)
+    filters = (step for step in steps if isinstance(step, FilterCells | FilterGenes))
+    return any(standing.get(it, test) != test for step in filters for _, test, it in _tests(step))
+
+
+def _standing(state: State) -> dict[Any, Any]:
+    return {(it.axis, it.name): it.test for it in state.filters}
+
+
+def _tests(step: FilterCells | FilterGenes) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each test's keyword, its value, and the name that its filter goes by."""
+    for name, test in step.params.items():
+        if test is not None:
+            yield name, test, (step.axis, columns_read(test) if name == "query" else name)

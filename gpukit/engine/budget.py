@@ -51,8 +51,9 @@ class CountsSize:
     entries: int
     entry_bytes: float
     in_memory: bool = False
-    #: Host bytes that one thread holds while it reads a piece.
-    read_bytes: int = 0
+    #: See `Matrix`.
+    read_bytes_per_entry: float = 0
+    grain: int = 0
     #: Host bytes that the reader keeps.
     held_bytes: int = 0
     #: What the reader wants said in a plan.
@@ -72,6 +73,16 @@ class CountsSize:
         """Return the size of the largest block."""
         entries = min(self.most_block_entries(chunk_size), self.entries)
         return int(entries * self.entry_bytes) + 4 * min(chunk_size, self.n_obs) + 512
+
+    def reading_bytes(self, chunk_size: int) -> int:
+        """Return what the threads hold while each reads a piece of a block."""
+        block = min(self.most_block_entries(chunk_size), self.entries)
+        piece = min(
+            max(min(int(PIECE_BYTES // self.entry_bytes), block), self.grain, 1),
+            max(self.entries, 1),
+        )
+        readers = min(thread_count(), (LOOKAHEAD + 1) * -(-block // piece))
+        return int(readers * piece * self.read_bytes_per_entry)
 
     def planned_chunk_size(self, backend: str, budget: Budget) -> int:
         """Choose the cells of a block. A power of two, so that free memory seldom moves it."""
@@ -117,8 +128,7 @@ def allot(
     """Give the step what it needs, and the blocks what is left: device first, then host."""
     total, block = size.packed_bytes, size.block_bytes(chunk_size)
     window = min(_BLOCKS_IN_FLIGHT * block, total) if need.reads_counts else 0
-    readers = min(thread_count(), (LOOKAHEAD + 1) * -(-block // PIECE_BYTES))
-    host_need = need.host + size.held_bytes + readers * size.read_bytes
+    host_need = need.host + size.held_bytes + size.reading_bytes(chunk_size) * need.reads_counts
 
     def share(free: int) -> tuple[int, int]:
         """Return the bytes that stay, and with those that pass through."""

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.backends.cpu import kernels
+from gpukit.blocks import split_rows
 from gpukit.engine.selection import selected_rows
 from gpukit.engine.sums import cell_totals
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from numpy.typing import NDArray
+
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.selection import Selection
     from gpukit.engine.values import Values
 
-# Entries transformed at a time, which bounds the float64 temporaries.
+# Entries taken at a time, which bounds the temporaries.
 _STRIDE = 2**20
 
 
@@ -27,8 +30,16 @@ def count_entries(counts: Counts, cells: Selection, genes: Selection) -> int:
     return int(cells.take(cell_totals(counts, genes).detected).sum())
 
 
-def count_blocks(counts: Counts, cells: Selection, genes: Selection) -> Iterator[tuple[Any, Any]]:
-    """Yield a submatrix of the counts a block at a time, in the source's order of cells.
+def cut_rows(rows: NDArray[Any], lengths: NDArray[Any], most_entries: int) -> list[NDArray[Any]]:
+    """Cut rows into runs of at most so many entries; a longer row is a run by itself."""
+    offsets = np.concatenate([[0], lengths[rows].cumsum()])
+    return [rows[it.start : it.stop] for it in split_rows(offsets, 0, len(rows), most_entries)]
+
+
+def count_pieces(
+    counts: Counts, cells: Selection, genes: Selection, most_entries: int = _STRIDE
+) -> Iterator[tuple[Any, Any]]:
+    """Yield a submatrix of the counts a piece at a time, in the source's order of cells.
 
     Each is its rows in the source, and canonical CSR: float32, or float64 where that loses digits.
     """
@@ -37,15 +48,16 @@ def count_blocks(counts: Counts, cells: Selection, genes: Selection) -> Iterator
     backend, of_gene = counts.backend, genes.ranks()
     lengths = cell_totals(counts, genes).detected
     for block, on_backend in selected_rows(counts, cells):
-        rows = backend.to_host(on_backend)
         views = replace(block, buffer=backend.to_host(block.buffer)).host_views()
-        starts = np.concatenate([[0], lengths[rows].cumsum()]).astype(np.int32)
-        columns = np.empty(starts[-1], np.int32)
-        data = np.empty(starts[-1], np.promote_types(block.layout.dtype["value"], np.float32))
-        kernels.extract(*views, rows - block.span.start, of_gene, starts, columns, data)
-        matrix = sparse.csr_matrix((data, columns, starts), shape=(len(rows), len(genes)))
-        matrix.sort_indices()
-        yield rows, matrix
+        dtype = np.promote_types(block.layout.dtype["value"], np.float32)
+        for rows in cut_rows(backend.to_host(on_backend), lengths, most_entries):
+            starts = np.concatenate([[0], lengths[rows].cumsum()]).astype(np.int32)
+            columns, data = np.empty(starts[-1], np.int32), np.empty(starts[-1], dtype)
+            kernels.extract(*views, rows - block.span.start, of_gene, starts, columns, data)
+            matrix = sparse.csr_matrix((data, columns, starts), shape=(len(rows), len(genes)))
+            matrix.sort_indices()
+            yield rows, matrix
+        del views
 
 
 def transformed(matrix: Any, rows: Any, values: Values) -> Any:
@@ -74,7 +86,7 @@ def extract_counts(counts: Counts, cells: Selection, genes: Selection) -> Any:
     index_type = np.int32 if entries < 2**31 else np.int64
     columns, data = np.empty(entries, index_type), np.empty(entries, count_dtype(counts))
     starts, row = np.zeros(len(cells) + 1, index_type), 0
-    for rows, part in count_blocks(counts, cells, genes):
+    for rows, part in count_pieces(counts, cells, genes):
         stored = slice(starts[row], starts[row] + part.nnz)
         columns[stored], data[stored] = part.indices, part.data
         starts[row + 1 : row + 1 + len(rows)] = part.indptr[1:].astype(index_type) + starts[row]

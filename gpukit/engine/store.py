@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpukit.blocks import PIECE_BYTES, Layout, ValueRange, split_rows
+from gpukit.blocks import Layout, ValueRange, split_rows
 from gpukit.config import settings
 from gpukit.engine.budget import CountsSize
 from gpukit.units import format_bytes
@@ -126,17 +126,8 @@ class Store:
 
     def _size(self, entries: int, entry_bytes: float) -> CountsSize:
         matrix = self.source.matrix
-        piece = min(max(PIECE_BYTES // self.likely_layout.dtype.itemsize, matrix.grain), entries)
-        read_bytes = int(piece * matrix.read_bytes_per_entry)
-        return CountsSize(
-            *matrix.shape,
-            entries,
-            entry_bytes,
-            matrix.in_memory,
-            read_bytes,
-            matrix.held_bytes,
-            matrix.notes,
-        )
+        reading = matrix.read_bytes_per_entry, matrix.grain, matrix.held_bytes, matrix.notes
+        return CountsSize(*matrix.shape, entries, entry_bytes, matrix.in_memory, *reading)
 
     def next_chunk_size(self, backend: str, budget: Budget) -> int:
         """Resolve `settings.chunk_size`. A planned one lasts until a setting changes."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gpukit.backends.selection import current_backend, describe_backend
-from gpukit.blocks import PIECE_BYTES, Layout
+from gpukit.blocks import Layout
 from gpukit.config import settings
 from gpukit.engine.budget import DEVICE_SHARE, HOST_SHARE, Budget, CountsSize
 from gpukit.engine.session import current_budget
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from gpukit.plan.plan import Plan
 
 _ANNOTATION_BYTES_A_ROW = 100
-# A piece as stored, and as decoded, in 8-byte entries that pack into 4.
-_READ_BYTES = 4 * PIECE_BYTES
+# An index and a value, as stored and as decoded.
+_READ_BYTES_AN_ENTRY = 16
 
 
 def estimate(
@@ -54,7 +54,7 @@ def estimate(
         budget = Budget(budget.device, max(1, int(HOST_SHARE * parse_bytes(host_memory))))
 
     entry_bytes = Layout.narrowest(n_vars).dtype.itemsize
-    size = CountsSize(n_obs, n_vars, nnz, entry_bytes, read_bytes=min(_READ_BYTES, 16 * nnz))
+    size = CountsSize(n_obs, n_vars, nnz, entry_bytes, read_bytes_per_entry=_READ_BYTES_AN_ENTRY)
     chunk_size = min(settings.chunk_size or size.planned_chunk_size(backend, budget), n_obs)
     work = Workload(backend, n_obs, n_vars, nnz, n_obs, n_vars, _ANNOTATION_BYTES_A_ROW)
     held = 2 * _ANNOTATION_BYTES_A_ROW * (n_obs + n_vars)

@@ -29,7 +29,7 @@ def make_plan(
     """Return the plan of steps that start with `result_bytes` of annotations on the host."""
     import pandas as pd
 
-    peaks, obstacle = [], None
+    peaks, shares = [], []
     on_device = on_host = 0
     staying: list[tuple[int, int]] = []
     for step in steps:
@@ -37,7 +37,7 @@ def make_plan(
         share = allot(
             size, chunk_size, work.backend, budget, replace(need, host=need.host + result_bytes)
         )
-        obstacle = obstacle or share.shortfall(step.name, budget)
+        shares.append((step.name, share))
         if need.reads_counts:
             # Blocks that went to the host earlier stay there while it has room.
             spare = max(budget.host - share.peak.host, 0)
@@ -51,6 +51,11 @@ def make_plan(
         peaks.append((device, share.peak.host - share.host_blocks + on_host))
         result_bytes, work = result_bytes + need.kept, step.after(work)
 
+    # The step that lacks most is named, so that the memory it asks for would do for all.
+    shares.sort(
+        key=lambda it: max(it[1].least.device - budget.device, it[1].least.host - budget.host)
+    )
+    obstacle = shares[-1][1].shortfall(shares[-1][0], budget)
     names = pd.Index([step.name for step in steps], name="step")
     table = pd.DataFrame(peaks, names, ["device_bytes", "host_bytes"], dtype="int64")
     residency, placement = _placement(size, *min(staying), on_gpu=work.backend == "cuda")

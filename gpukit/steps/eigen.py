@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
     from gpukit.engine.tiles import Tiled
 
-#: Up to here the genes-by-genes matrix is formed; past it, only multiplied by.
-MOST_GRAM_GENES = 4096
+_MOST_GRAM_GENES = 4096
+_CHEAP_GRAM_GENES = 2500
 _SPARE_VECTORS = 14
 _BASIS_BLOCKS = 8
 _MOST_PASSES = 150
@@ -37,6 +37,14 @@ class Spectrum:
     scatter: float
 
 
+def forms_gram(n_cells: int, n_genes: int) -> bool:
+    """Say whether the genes-by-genes matrix is formed, or only multiplied by.
+
+    Its decomposition is cubic in the genes, which many cells make worth it and few do not.
+    """
+    return n_genes <= (_MOST_GRAM_GENES if n_cells > 4 * n_genes else _CHEAP_GRAM_GENES)
+
+
 def basis_size(count: int, n_genes: int) -> int:
     """Return the most vectors that the iterative solver holds."""
     return min(_BASIS_BLOCKS * (count + _SPARE_VECTORS), n_genes)
@@ -46,7 +54,7 @@ def leading_spectrum(matrix: Tiled, count: int, *, centre: bool, seed: int) -> S
     """Return the `count` largest eigenpairs."""
     cells, genes = len(matrix.cells), len(matrix.genes)
     backend = matrix.counts.backend
-    if genes <= MOST_GRAM_GENES:
+    if forms_gram(cells, genes):
         gram, sums = matrix.gram()
         mean = backend.to_host(sums) / cells
         scatter = _finite(float(gram.trace()) - cells * float(mean @ mean))

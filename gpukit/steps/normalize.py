@@ -60,7 +60,12 @@ class NormalizeTotal(Step):
             warn(f"{empty:,} cells have no counts, and stay zero.")
         target = self.target_sum or float(np.median(filled))
         factors = np.divide(target, totals, out=np.ones(len(totals)), where=totals > 0)
-        outcome = with_new_values(scene, replace(state, factors=factors))
+        made = {
+            key: it
+            for key, it in state.made.items()
+            if key[0] != "obs" or it.step.name != self.name
+        }
+        outcome = with_new_values(scene, replace(state, factors=factors, made=made))
         if self.key_added:
             key = "obs", self.key_added
             outcome.entries[key], outcome.recipes[key] = (

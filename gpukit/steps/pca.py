@@ -13,7 +13,7 @@ from gpukit.engine.tiles import SCORE_BYTES, Tiled, tile_rows, tile_width
 from gpukit.errors import InputError
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
-from gpukit.steps.eigen import MOST_GRAM_GENES, basis_size, leading_spectrum
+from gpukit.steps.eigen import basis_size, forms_gram, leading_spectrum
 from gpukit.steps.masks import check_mask, masked_genes
 from gpukit.steps.scale import Scale
 from gpukit.steps.state import DATA
@@ -61,7 +61,7 @@ class Pca(Step):
             kept + 32 * genes * count + 16 * work.n_obs + (scores if self.dtype != "float32" else 0)
         )
         tiling = 4 * rows * width + 12 * work.n_obs + 64 * work.n_vars
-        if genes <= MOST_GRAM_GENES:
+        if forms_gram(work.cells, genes):
             # cuSOLVER takes a copy and room for four more; LAPACK works in place.
             solving = max(tiling + 12 * width**2, (56 if work.backend == "cuda" else 16) * width**2)
         else:

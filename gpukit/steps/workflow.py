@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from gpukit.steps.base import Step
+
+#: What a threshold of None stands for: it passes everything, and so lifts one set before.
+NO_BOUNDS: dict[str, Any] = {
+    "min_genes": 0,
+    "max_genes": math.inf,
+    "min_cells": 0,
+    "query": "not pct_counts_mt < 0",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,15 +62,14 @@ class Workflow:
     def steps(self) -> list[Step]:
         """Return the steps, all of their arguments checked."""
         most_mt = checks.number("max_pct_mt", self.max_pct_mt, 0, optional=True)
-        query = None if most_mt is None else f"pct_counts_mt < {most_mt}"
-        steps: list[Step] = [CalculateQcMetrics()]
-        if (self.min_genes, self.max_genes, query) != (None, None, None):
-            steps.append(
-                FilterCells(min_genes=self.min_genes, max_genes=self.max_genes, query=query)
-            )
-        if self.min_cells is not None:
-            steps.append(FilterGenes(min_cells=self.min_cells))
-        steps += [
+        given = {name: getattr(self, name) for name in ("min_genes", "max_genes", "min_cells")}
+        given["query"] = None if most_mt is None else f"pct_counts_mt < {most_mt}"
+        tests = {name: NO_BOUNDS[name] if it is None else it for name, it in given.items()}
+        min_cells = tests.pop("min_cells")
+        steps: list[Step] = [
+            CalculateQcMetrics(),
+            FilterCells(**tests),
+            FilterGenes(min_cells=min_cells),
             NormalizeTotal(target_sum=self.target_sum),
             Log1p(),
             HighlyVariableGenes(n_top_genes=self.n_top_genes, batch_key=self.batch_key),

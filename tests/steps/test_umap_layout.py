@@ -1,15 +1,15 @@
-"""On the CPU only: both backends lay out with umap-learn, which takes many seconds to import."""
-
 import numpy as np
 import pytest
-from builders import to_pca
+from builders import open_points, to_pca
 from numpy.testing import assert_array_equal
 from references import quiet_scanpy
+from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 from sklearn.manifold import trustworthiness
 
 
 @pytest.fixture
-def ds(cpu, small):
+def ds(backend, small):
     return to_pca(small).neighbors()
 
 
@@ -39,8 +39,29 @@ def test_the_seed_decides(ds):
     assert "params" in ds.uns["first"]
 
 
-def test_three_components_from_a_named_graph(cpu, small):
+def test_three_components_from_a_named_graph(backend, small):
     ds = to_pca(small).neighbors(key_added="named")
     layout = ds.umap(n_components=3, neighbors_key="named", maxiter=30).obsm["X_umap"]
     assert layout.shape == (ds.shape[0], 3)
     assert np.isfinite(layout).all()
+
+
+def test_a_given_start_is_followed_and_left_as_it_was(ds):
+    start = np.random.default_rng(0).random((ds.shape[0], 2))
+    ds.obsm["start"] = start.copy()
+    layout = ds.umap(init_pos="start", maxiter=11, alpha=1e-6).obsm["X_umap"]
+    assert_array_equal(ds.obsm["start"], start)
+    assert np.corrcoef(layout[:, 0], start[:, 0])[0, 1] > 0.999
+
+
+def test_separate_clusters_keep_their_arrangement_and_none_strays(cuda):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(12, 20)) * np.r_[60, 40, np.full(18, 4)]
+    labels = np.repeat(np.arange(12), np.geomspace(40, 20_000, 12).astype(int))
+    ds = open_points(centres[labels] + rng.normal(size=(len(labels), 20)))
+    layout = ds.neighbors(use_rep="points").umap().obsm["X_umap"]
+    placed = np.stack([np.median(layout[labels == label], axis=0) for label in range(12)])
+    assert spearmanr(pdist(placed), pdist(centres))[0] > 0.6
+    assert (
+        np.linalg.norm(layout - placed[labels], axis=1).max() < 0.35 * np.ptp(placed, axis=0).max()
+    )

@@ -1,0 +1,153 @@
+"""Neighbors, Leiden, UMAP and markers on the GPU, at a million cells and more.
+
+Points beyond the million are drawn from a Gaussian fitted to each cluster of its PCs.
+"""
+
+import argparse
+import time
+
+import cupy as cp
+import numpy as np
+import pandas as pd
+import workloads
+from anndata import AnnData
+from measuring import median_seconds
+from scipy import sparse
+
+import gpukit as gk
+
+
+def timed(ds, name, *args, repeats=3, **options):
+    """Time a step from the same state each time, and say whether every run gave the same bits."""
+    length, digests = len(ds.history), set()
+
+    def fresh():
+        if len(ds.history) > length:
+            digests.add(digest(ds, name))
+            ds.rewind(length)
+
+    seconds, _ = median_seconds(lambda _: getattr(ds, name)(*args, **options), fresh, repeats)
+    same = len(digests | {digest(ds, name)}) == 1
+    peak = (ds.history[-1].peak_device_bytes - ds.residency.device_bytes) / 1e9
+    shown = ", ".join([*map(str, args), *(f"{key}={it}" for key, it in options.items())])
+    print(
+        f"{name}({shown}), {ds.shape[0]:,} cells: {seconds:.3f} s, {peak:.2f} GB, repeatable: {same}"
+    )
+
+
+def digest(ds, name):
+    import xxhash
+
+    result = {
+        "neighbors": lambda: ds.obsp["connectivities"].data,
+        "leiden": lambda: ds.obs["leiden"].cat.codes.to_numpy(),
+        "umap": lambda: ds.obsm["X_umap"],
+        "rank_genes_groups": lambda: ds.uns[name]["scores"],
+    }[name]()
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(result).view(np.uint8))
+
+
+def points_like(ds, cells, dims):
+    """Open a dataset whose only content is `obsm["X_pca"]`."""
+    fitted, codes = ds.obsm["X_pca"][:, :dims], ds.obs["leiden"].cat.codes.to_numpy()
+    labels = cp.asarray(np.random.default_rng(0).choice(codes, cells))
+    points, on_device = (
+        cp.random.default_rng(0).standard_normal((cells, dims), np.float32),
+        cp.asarray(fitted),
+    )
+    for label in range(codes.max() + 1):
+        members = on_device[cp.asarray(codes == label)]
+        root = cp.linalg.cholesky(cp.cov(members.T) + 1e-6 * cp.eye(dims)).astype(np.float32)
+        points[labels == label] = points[labels == label] @ root.T + members.mean(axis=0)
+    names = pd.DataFrame(index=pd.RangeIndex(cells).astype(str))
+    opened = gk.open(AnnData(sparse.csr_matrix((cells, 100), dtype=np.float32), obs=names))
+    opened.obsm["X_pca"] = points.get()
+    del points, on_device, labels
+    cp.get_default_memory_pool().free_all_blocks()
+    return opened
+
+
+def report_recall(ds):
+    """Check the recorded recall against a search that shares no code with gpukit's."""
+    points, graph = cp.asarray(ds.obsm["X_pca"]), ds.obsp["distances"]
+    norms, found = (points**2).sum(axis=1), 0
+    rows = np.random.default_rng(1).choice(len(points), 500, replace=False).tolist()
+    for row in rows:
+        listed = cp.asarray(graph.indices[graph.indptr[row] : graph.indptr[row + 1]])
+        squares = norms - 2 * (points @ points[row])
+        within = squares[squares <= squares[listed].max()]
+        found += int((squares[listed] <= cp.sort(within)[len(listed)]).sum())
+    recorded = ds.uns["neighbors"]["recall"]
+    print(f"  recall recorded {recorded:.4f}, checked {found / len(rows) / len(listed):.4f}")
+
+
+def report_jaccard(ds):
+    graph, lists = ds.obsp["connectivities"], ds.obsp["distances"].indices.reshape(ds.shape[0], -1)
+    worst = 0.0
+    for row in np.random.default_rng(2).choice(len(lists), 200, replace=False):
+        stored = slice(*graph.indptr[row : row + 2])
+        weights = dict(zip(graph.indices[stored].tolist(), graph.data[stored], strict=True))
+        for other in {*lists[row].tolist(), *weights}:
+            shared = len(np.intersect1d(lists[row], lists[other]))
+            directions = int(other in lists[row]) + int(row in lists[other])
+            expected = shared / (2 * lists.shape[1] - shared) * directions / 2
+            worst = max(worst, abs(weights.get(other, 0) - expected))
+    print(
+        f"  {ds.uns['neighbors']['algorithm']}; 200 rows differ from a direct count by at most {worst:.1e}"
+    )
+
+
+def compare_with_igraph(ds):
+    for backend in ("cuda", "cpu"):
+        with gk.settings.override(backend=backend):
+            started = time.perf_counter()
+            modularity = ds.leiden().uns["leiden"]["modularity"]
+        seconds, clusters = time.perf_counter() - started, ds.obs["leiden"].nunique()
+        print(
+            f"  leiden on {backend}, {ds.shape[0]:,} cells: modularity {modularity:.5f}, {clusters} clusters, {seconds:.2f} s"
+        )
+
+
+def draw(ds, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 9), layout="tight")
+    colours = ds.obs["leiden"].cat.codes % 20
+    figure.subplots().scatter(*ds.obsm["X_umap"][::4].T, c=colours[::4], s=0.3, lw=0, cmap="tab20")
+    figure.savefig(path, dpi=100)
+
+
+def measure(ds, picture=None):
+    """Run everything on a dataset that has PCs."""
+    timed(ds, "neighbors")
+    timed(ds, "leiden")
+    print(
+        f"  modularity {ds.uns['leiden']['modularity']:.5f}, {ds.obs['leiden'].nunique()} clusters"
+    )
+    timed(ds, "umap")
+    timed(ds, "rank_genes_groups", "leiden")
+    timed(ds, "rank_genes_groups", "leiden", method="wilcoxon", repeats=1)
+    if picture:
+        draw(ds, picture)
+    ds.release()
+    for cells, repeats in ((1_300_000, 3), (11_400_000, 1)):
+        larger = points_like(ds, cells, 50)
+        timed(larger, "neighbors", algorithm="ivf", repeats=repeats)
+        report_recall(larger)
+    larger = points_like(ds, 2_900_000, 15)
+    timed(larger, "neighbors", 40, method="jaccard", repeats=1)
+    report_jaccard(larger)
+    compare_with_igraph(ds[:200_000].pca(mask_var=ds.var["highly_variable"].to_numpy()).neighbors())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--picture", help="where to save the UMAP of the million cells")
+    gk.settings.backend, gk.settings.progress = "cuda", False
+    adata, _ = workloads.counts_in_memory(1_000_000, cp)
+    cp.get_default_memory_pool().free_all_blocks()
+    measure(workloads.to_pca(gk.open(adata)), parser.parse_args().picture)
+
+
+if __name__ == "__main__":
+    main()
