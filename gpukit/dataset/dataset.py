@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gpukit.backends.selection import backend_name
 from gpukit.config import settings
-from gpukit.dataset import events, export, script, standard, transition
+from gpukit.dataset import events, export, script, standard, transition, writing
 from gpukit.dataset.annotations import Annotations
 from gpukit.dataset.graph import GraphAnalysis
 from gpukit.dataset.history import Record, Stage, find_stage
@@ -25,6 +25,7 @@ from gpukit.steps.subset import Subset, resolve_positions
 from gpukit.steps.workflow import Workflow
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Iterator
 
     from anndata import AnnData
@@ -51,8 +52,15 @@ class Dataset(Preprocessing, GraphAnalysis):
     obsm, varm, obsp = map(_of_adata, ("obsm", "varm", "obsp"))
     __iter__ = None  # Or Python would iterate by making a subset of each cell.
 
-    def __init__(self, store: Store, annotations: Annotations, stages: tuple[Stage, ...]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        annotations: Annotations,
+        stages: tuple[Stage, ...],
+        earlier: tuple[Record, ...] = (),
+    ) -> None:
         self._store, self._mirror, self._stages = store, Mirror(annotations), stages
+        self._earlier = earlier
         self._busy = threading.RLock()
 
     @property
@@ -62,8 +70,8 @@ class Dataset(Preprocessing, GraphAnalysis):
 
     @property
     def history(self) -> tuple[Record, ...]:
-        """A record of each step so far."""
-        return tuple(stage.record for stage in self._stages)
+        """A record of each step so far, starting with those of the file that was resumed."""
+        return (*self._earlier, *(stage.record for stage in self._stages))
 
     @property
     def residency(self) -> Residency:
@@ -103,12 +111,12 @@ class Dataset(Preprocessing, GraphAnalysis):
 
     def code(self) -> str:
         """Return a script that replays the history, and marks any input that it cannot recreate."""
-        return script.write_script(self._store.source, self._stages)
+        return script.write_script(self._store.source, self._stages, self._earlier)
 
     def rewind(self, step: int | str = -1) -> Self:
         """Go back to before a step, given by its index in `history` or by name (its first run)."""
         with self._exclusive():
-            at = find_stage(self._stages, step)
+            at = find_stage(self._stages, step, self._earlier)
             earlier = transition.go_back(self._store, self._mirror.read(), self._stages[at].before)
             self._commit(earlier, self._stages[:at])
         events.announce(self)
@@ -128,7 +136,7 @@ class Dataset(Preprocessing, GraphAnalysis):
             genes = resolve_positions((*parts, ...)[1], now["var"].index, "genes")
             selection = script.spell_selection(now, cells, genes)
             after, stage = self._advance(Subset(cells=cells, genes=genes), selection)
-            subset = Dataset(self._store, after.detached(), (*self._stages, stage))
+            subset = Dataset(self._store, after.detached(), (*self._stages, stage), self._earlier)
         events.announce(subset, stage.record)
         return subset
 
@@ -140,6 +148,20 @@ class Dataset(Preprocessing, GraphAnalysis):
         with self._exclusive():
             now = self._mirror.read()
             return export.to_anndata(self._store, now, genes)
+
+    def write(
+        self, path: str | os.PathLike[str], *, counts: bool = True, overwrite: bool = False
+    ) -> None:
+        """Write a standard AnnData, as `.h5ad` or `.zarr`, that `gk.open` resumes from.
+
+        It holds `X` as in `to_anndata`, `layers["counts"]`, the source's other layers, all
+        annotations, and the history in `uns["gpukit"]`; with `counts=False`, no matrix. The file
+        appears whole or not at all. Replacing one needs `overwrite=True`, and one that an open
+        dataset reads from is never replaced.
+        """
+        with self._exclusive():
+            now = self._mirror.read()
+            writing.write(self._store, now, self.history, path, counts=counts, overwrite=overwrite)
 
     def to_device(self) -> Self:
         """Bring the counts to the GPU now, as far as the budget allows."""

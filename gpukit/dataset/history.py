@@ -54,12 +54,23 @@ class Stage:
     selection: str | None = None
 
 
-def find_stage(stages: Sequence[Stage], step: int | str) -> int:
-    """Return the position of a step given by index, or by the name of its first run."""
-    names = [stage.record.name for stage in stages]
-    if isinstance(step, str) and step in names:
-        return names.index(step)
+def find_stage(stages: Sequence[Stage], step: int | str, earlier: Sequence[Record] = ()) -> int:
+    """Return the position of a step given by index, or by the name of its first run.
+
+    An index counts the `earlier` records too, which came with a written file and have no stages.
+    """
+    names = [record.name for record in (*earlier, *(stage.record for stage in stages))]
+    own = names[len(earlier) :]
+    if isinstance(step, str) and step in own:
+        return own.index(step)
     is_index = isinstance(step, numbers.Integral) and not isinstance(step, bool)
     if is_index and -len(names) <= int(step) < len(names):
-        return int(step) % len(names)
+        if (at := int(step) % len(names)) >= len(earlier):
+            return at - len(earlier)
+        step = names[at]
+    if isinstance(step, str) and step in names:
+        raise InputError(
+            f"{step!r} ran before the file was written, so it cannot be rewound. To start afresh "
+            "from the file's counts, open it with layer='counts'."
+        )
     raise InputError(f"There is no step {step!r} to go back to. The history is {names}.")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.dataset.annotations import Annotations
-    from gpukit.dataset.history import Stage
+    from gpukit.dataset.history import Record, Stage
     from gpukit.io.source import Source
     from gpukit.steps.state import Axis
 
@@ -41,11 +41,13 @@ def unpack(text):
 '''
 
 
-def write_script(source: Source, stages: Sequence[Stage]) -> str:
+def write_script(source: Source, stages: Sequence[Stage], earlier: Sequence[Record] = ()) -> str:
     """Return a script that leaves the same dataset in `ds`."""
     lines, options = [], [f"{name}={literal(value)}" for name, value in source.options.items()]
     if source.location is None:
         lines.append("# Cannot be recreated: set `adata` to the AnnData that was opened.")
+    if earlier:
+        lines.append(f"# Resumes after {literal([record.name for record in earlier])}.")
     opened = "adata" if source.location is None else literal(source.location)
     lines.append(f"ds = gk.open({', '.join([opened, *options])})")
     for chunk_size, run in groupby(stages, lambda stage: stage.chunk_size_setting):

@@ -1,0 +1,65 @@
+"""What differs between HDF5 and zarr."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from pathlib import Path
+
+    import numpy as np
+
+
+@contextmanager
+def new_anndata(path: Path, kind: str) -> Iterator[Any]:
+    """Yield the root group of an empty "h5ad" file or "zarr" store."""
+    with (_hdf5 if kind == "h5ad" else _zarr)(path) as root:
+        root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+        yield root
+
+
+def new_array(group: Any, name: str, length: int, dtype: np.dtype[Any], chunk: int) -> Any:
+    """Make a one-dimensional array that can be resized."""
+    if not hasattr(group, "create_array"):
+        return group.create_dataset(name, (length,), dtype, chunks=(chunk,), maxshape=(None,))
+    from numcodecs import Blosc
+    from zarr.codecs import BloscCodec
+
+    newer = group.metadata.zarr_format > 2
+    codec = BloscCodec(cname="lz4", shuffle="shuffle") if newer else Blosc("lz4")
+    return group.create_array(
+        name, shape=(length,), dtype=dtype, chunks=(chunk,), compressors=codec
+    )
+
+
+@contextmanager
+def _hdf5(path: Path) -> Iterator[Any]:
+    import h5py
+
+    # Nobody else knows of this file, and some network file systems have no locks.
+    file = h5py.File(path, "w", locking=False, rdcc_nbytes=0)
+    try:
+        yield file
+    except BaseException:
+        with suppress(Exception):  # It fails for the same cause, which is on its way up.
+            file.close()
+        raise
+    file.close()
+
+
+@contextmanager
+def _zarr(path: Path) -> Iterator[Any]:
+    import anndata
+    import zarr
+
+    # A reader cannot tell a chunk of zeros that was left out from one that was lost.
+    with zarr.config.set({"array.write_empty_chunks": True}), warnings.catch_warnings():
+        # About parts of anndata's layout that format 3 has yet to specify.
+        warnings.filterwarnings("ignore", module="zarr|anndata")
+        warnings.filterwarnings("ignore", ".*Zarr (format 3|V3)")
+        root = zarr.open_group(path, mode="w", zarr_format=anndata.settings.zarr_write_format)
+        yield root
+        zarr.consolidate_metadata(root.store)
