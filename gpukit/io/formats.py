@@ -88,6 +88,8 @@ def _find_format(given: Path, request: Request) -> _Input:
         if given.is_dir() and not zarr_store.recognises(given):
             path, request = find_matrix(given, request) or (given, request)
     with reading(str(path)):
+        if path.is_file() and path.stat().st_size == 0:
+            raise InputError(f"{path} is empty.")
         kind = next((candidate for candidate in FORMATS if candidate.recognises(path)), None)
         if kind is None:
             known = ", ".join(candidate.name for candidate in FORMATS)
@@ -96,8 +98,6 @@ def _find_format(given: Path, request: Request) -> _Input:
 
     def open_path() -> Source:
         with reading(str(path)):
-            if path.is_file() and path.stat().st_size == 0:
-                raise InputError(f"{path} is empty.")
             return replace(kind.open(path, request), location=str(given))
 
     return _Input(f"{path} ({kind.name})", kind.takes, open_path)

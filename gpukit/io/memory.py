@@ -47,7 +47,13 @@ def open_anndata(adata: Any, request: Request, label: str) -> Source:
         genes = adata.raw if place == RAW else adata
         same_genes = genes.var_names.equals(adata.var_names)
         others = other_places(place, layers=layers, has_x=has_x) if same_genes else {}
-        open_matrix = partial(_matrix_at, adata, label, request)
+        shape = adata.shape
+
+        def open_matrix(place: str) -> Matrix:
+            if adata.shape != shape:
+                raise InputError(f"After it was opened, {label} was subset. Open it again.")
+            return _matrix_at(adata, label, request, place)
+
         return Source(
             matrix=open_matrix(place),
             obs=own(adata.obs),

@@ -59,6 +59,11 @@ def _open_current(
         )
     same_genes = place != RAW or var.index.equals(_read(root["var"]).index)
     others = other_places(place, layers=layers, has_x=has_x) if same_genes else {}
+
+    def open_other(other: str) -> Matrix:
+        matrix.check_unchanged()
+        return open_matrix(other)
+
     return Source(
         matrix=matrix,
         obs=obs,
@@ -69,8 +74,8 @@ def _open_current(
         obsp=_read_mapping(root, "obsp", label),
         varp=_read_mapping(genes, "varp", label),
         uns=_read_mapping(root, "uns", label),
-        matrices={name: partial(open_matrix, other) for name, other in others.items()},
-        raw=partial(open_matrix, RAW) if has_raw and place != RAW else None,
+        matrices={name: partial(open_other, other) for name, other in others.items()},
+        raw=partial(open_other, RAW) if has_raw and place != RAW else None,
         paths=(path,),
     )
 

@@ -1,5 +1,6 @@
 """Builders and comparers for the readers' tests."""
 
+import gzip
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -11,6 +12,7 @@ import pandas as pd
 import zarr
 from anndata.io import write_elem
 from scipy import sparse
+from scipy.io import mmwrite
 
 
 def counts(n_obs=61, n_vars=37, seed=0):
@@ -69,6 +71,85 @@ def _fill(root, create, x, layout):
     create("X/indptr", data=x.indptr)
     create("X/indices", data=x.indices, **layout)
     create("X/data", data=x.data, **layout)
+
+
+def barcodes(count):
+    digits = (np.arange(count)[:, None] >> 2 * np.arange(14)) % 4
+    return ["".join(bases) + "-1" for bases in np.array(list("ACGT"))[digits]]
+
+
+def tenx_like(x, symbols=None):
+    """An AnnData with the names that Cell Ranger gives."""
+    n_obs, n_vars = x.shape
+    var = pd.DataFrame(
+        {"gene_ids": [f"ENSG{number:011}" for number in range(n_vars)]},
+        index=names("gene", n_vars).index if symbols is None else symbols,
+    ).assign(feature_types="Gene Expression", genome="GRCh38")
+    with warnings.catch_warnings(action="ignore"):
+        return ad.AnnData(sparse.csr_matrix(x), pd.DataFrame(index=barcodes(n_obs)), var)
+
+
+def write_tenx_hdf5(adata, path, genome=None):
+    """Write Cell Ranger 3's layout or, given a genome, add a group in Cell Ranger 2's."""
+    x, var = adata.X, adata.var
+    texts = {"barcodes": adata.obs_names}
+    if genome:
+        texts |= {"gene_names": var.index, "genes": var["gene_ids"]}
+    else:
+        texts |= {"features/name": var.index, "features/id": var["gene_ids"]}
+        texts["features/feature_type"] = var.get("feature_types", ["Gene Expression"] * len(var))
+        texts["features/genome"] = var.get("genome", [""] * len(var))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "a") as file:
+        group = file.create_group(genome or "matrix")
+        group.update({name: np.array(list(values), "S") for name, values in texts.items()})
+        group.update(shape=x.shape[::-1], indptr=x.indptr, indices=x.indices.astype(np.int64))
+        group["data"] = x.data.astype(np.int32)
+    return path
+
+
+def write_market(adata, folder, name="{}", *, legacy=False):
+    """Write three files, named as `name` says and gzipped if it ends so."""
+    folder.mkdir(parents=True, exist_ok=True)
+    var = adata.var
+    columns = [var["gene_ids"], var.index]
+    columns += [] if legacy else [var.get("feature_types", ["Gene Expression"] * len(var))]
+    lists = {
+        "genes.tsv" if legacy else "features.tsv": map("\t".join, zip(*columns, strict=True)),
+        "barcodes.tsv": adata.obs_names,
+    }
+    for role, lines in lists.items():
+        with _create(folder / name.format(role)) as file:
+            file.write("".join(f"{line}\n" for line in lines).encode())
+    with _create(folder / name.format("matrix.mtx")) as file:
+        mmwrite(file, adata.X.T.astype(np.result_type(adata.X.dtype, np.int64)), symmetry="general")
+    return folder
+
+
+def write_table(adata, path, genes_in, separator=","):
+    x, rows, columns = sparse.csr_matrix(adata.X), adata.obs_names, adata.var_names
+    if genes_in == "rows":
+        x, rows, columns = x.T.tocsr(), columns, rows
+    with _create(path) as file:
+        file.write((separator.join(["", *columns]) + "\n").encode())
+        for name, (low, high) in zip(rows, pairwise(x.indptr), strict=True):
+            # Runs of zeros at once, since a field at a time is slow for real data.
+            gaps = np.diff([-1, *np.sort(x.indices[low:high]), len(columns)]) - 1
+            values = x.data[low:high][np.argsort(x.indices[low:high])].tolist()
+            ends = [f"{separator}{value:.17g}" for value in values] + ["\n"]
+            runs = (
+                f"{separator}0" * gap + end for gap, end in zip(gaps.tolist(), ends, strict=True)
+            )
+            file.write((name + "".join(runs)).encode())
+    return path
+
+
+def _create(path):
+    return gzip.open(path, "wb", 1) if path.suffix == ".gz" else path.open("wb")
+
+
+def dense_of(source):
+    return read_dense(source.matrix, 0, source.matrix.shape[0])
 
 
 def read_dense(matrix, start, stop):

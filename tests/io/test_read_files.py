@@ -14,7 +14,7 @@ from scipy import sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, ZstdCodec
 
 from gpukit.errors import InputError
-from gpukit.io import open_source
+from gpukit.io import limits, open_source, zarr_gaps
 from gpukit.io.arrays import base, tiles
 
 GZIP = {"compression": "gzip"}
@@ -125,8 +125,10 @@ def test_chunk_that_skipped_its_filter(tmp_path):
     assert_reads(open_source(path).matrix, counts())
 
 
-def test_zipped_zarr(tmp_path):
-    zipped = shutil.make_archive(tmp_path / "b.zarr", "zip", store(tmp_path / "a.zarr", csr()))
+@pytest.mark.parametrize("places", [("a.zarr", "."), (".", "a.zarr")], ids=["contents", "folder"])
+def test_zipped_zarr(places, tmp_path):
+    store(tmp_path / "a.zarr", csr())
+    zipped = shutil.make_archive(tmp_path / "b.zarr", "zip", tmp_path / places[0], places[1])
     assert_reads(open_source(zipped).matrix, counts())
 
 
@@ -149,8 +151,10 @@ def test_platform_without_positioned_reads(name, kind, tmp_path, monkeypatch):
     ],
     ids=str,
 )
-def test_offsets_past_32_bits(name, layout, tmp_path):
+def test_offsets_past_32_bits(name, layout, tmp_path, monkeypatch):
     """Rows 1 and 3 straddle 2^31 and 2^32; the long rows between them are never written."""
+    monkeypatch.setattr(limits, "MOST_CELL_ENTRIES", 2**31)
+    monkeypatch.setattr(zarr_gaps, "check_indices", lambda *_: None)
     layout = dict(layout)
     path = store(tmp_path / name, csr(np.ones((4, 9))), zarr_format=layout.pop("zarr_format", 3))
     indptr = np.array([0, 2**31 - 2, 2**31 + 2, 2**32 - 2, 2**32 + 2])
@@ -166,7 +170,7 @@ def test_offsets_past_32_bits(name, layout, tmp_path):
     if in_hdf5:
         root.close()
 
-    matrix = open_source(path).matrix
+    matrix = open_source(path, allow_missing_chunks=True).matrix
     assert matrix.estimate_entries() == 2**32 + 2
     assert matrix.offsets().tolist() == indptr.tolist()
     assert [part.tolist() for part in matrix.read(1, 2)] == [[1, 2, 3, 4]] * 2

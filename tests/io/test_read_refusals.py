@@ -11,7 +11,7 @@ from io_support import counts, store, write
 from scipy import sparse
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
-from gpukit.errors import GpukitWarning, InputError
+from gpukit.errors import InputError
 from gpukit.io import open_source
 
 
@@ -148,8 +148,81 @@ def test_chunk_of_the_wrong_length(codec, length, tmp_path):
         open_source(path).matrix.read(0, 61)
 
 
-def test_missing_chunk_of_a_sparse_matrix_warns(tmp_path):
-    path = store(tmp_path / "a.zarr", sparse.csr_matrix(counts(200, 100)), chunks=(2000,))
-    (path / "X/indices/c/1").unlink()
-    with pytest.warns(GpukitWarning, match="indices/c/1 is missing"):
-        open_source(path).matrix.read(0, 200)
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("a.h5ad.gz", "Unpack it"),
+        ("a.tar.gz", "Unpack it"),
+        ("a.RDS.gz", "Export it from R"),
+        ("a.xlsx", "Save it as CSV"),
+    ],
+)
+def test_other_formats_get_advice(name, advice, tmp_path):
+    (tmp_path / name).write_bytes(b"other")
+    with pytest.raises(InputError, match=f"{name} is not in a format .*{advice}"):
+        open_source(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.h5", "a.csv", "a.mtx.gz", "a.zip"])
+def test_empty_file(name, tmp_path):
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=f"{name} is empty"):
+        open_source(tmp_path / name)
+
+
+def test_unreadable_file(tmp_path):
+    (path := store(tmp_path / "a.h5ad", csr())).chmod(0)
+    if os.access(path, os.R_OK):
+        pytest.skip("this user may read any file")
+    with pytest.raises(InputError, match="a.h5ad.*Permission denied"):
+        open_source(path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"genome": "mm10"}, "genome='mm10' does not apply to .*a.h5ad"),
+        ({"genes_in": "rows"}, "genes_in='rows' does not apply"),
+        ({"genes_in": "row"}, "genes_in must be 'rows' or 'columns'"),
+        ({"join": "left"}, "join must be 'inner' or 'outer'"),
+        ({"gex_only": "no"}, "gex_only must be True or False"),
+    ],
+)
+def test_arguments_are_never_ignored(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        open_source(store(tmp_path / "a.h5ad", csr()), **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "entries", "message"),
+    [
+        ((61, 10**12), 5, "1,000,000,000,000 features, .* at most 20,000,000"),
+        ((10**12, 37), 5, "1,000,000,000,000 cells"),
+        ((61, 37), 10**12, "entries a cell, .* at most 50,000,000"),
+    ],
+)
+def test_declared_size_past_a_limit(shape, entries, message, tmp_path):
+    with h5py.File(path := store(tmp_path / "a.h5ad", csr()), "r+") as file:
+        file["X"].attrs["shape"] = shape
+        del file["X/data"]
+        file.create_dataset("X/data", (entries,), "f4", chunks=(4,))
+    with pytest.raises(InputError, match=f"a.h5ad has .*{message}"):
+        open_source(path)
+
+
+def test_declared_annotations_past_a_limit(tmp_path):
+    with h5py.File(path := store(tmp_path / "a.h5ad", csr()), "r+") as file:
+        del file["var/_index"]
+        file.create_dataset("var/_index", (10**12,), "S9", chunks=(4,))
+    with pytest.raises(InputError, match="1,000,000,000,000 features"):
+        open_source(path)
+
+
+def test_one_cell_past_the_limit(tmp_path):
+    with h5py.File(path := store(tmp_path / "a.h5ad", csr()), "r+") as file:
+        file["X/indptr"][1:] = 10**8
+        for part in ("X/data", "X/indices"):
+            del file[part]
+            file.create_dataset(part, (10**8,), "i4", chunks=(2**20,))
+    with pytest.raises(InputError, match="100,000,000 entries in one cell"):
+        open_source(path).matrix.offsets()

@@ -103,7 +103,7 @@ class Sorter:
         edges = np.union1d(firsts, [n_obs])
         cuts = np.array([np.searchsorted(self._cells(run), edges) for run in self._runs])
 
-        dtype = np.result_type(*{run.parts[2][1] for run in self._runs} or {np.float32})
+        dtype = np.result_type(*{run.parts[2][1] for run in self._runs} or {np.dtype("f4")})
         result = Scratch(self._label, self._memory_bytes * 2 // 5)
         for band, (starts, stops) in enumerate(pairwise(cuts.T)):
             _, genes, values = _by_cell(self._gather(starts.tolist(), stops.tolist()))

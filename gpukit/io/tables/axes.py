@@ -9,7 +9,7 @@ from pathlib import Path
 from gpukit.errors import InputError, warn
 from gpukit.io.names import BARCODE, GENE_ID, mostly
 
-_TOTALS = {"total", "totals", "grand total", "sum"}
+_NOT_COUNTS = {"total", "totals", "grand total", "sum", "length"}
 _DATE = re.compile(r"\d{1,2}-(Mar|Sep|Dec|Oct)(-\d+)?|(Mar|Sep|Dec|Oct)-\d\d|\d{4}-\d\d-\d\d")
 
 
@@ -33,7 +33,7 @@ def genes_are_rows(
 def check_names(path: Path, cells: Sequence[str], genes: Sequence[str]) -> None:
     """Point out what a spreadsheet may have added or changed."""
     for name in (*cells[:1], *cells[-1:], *genes[:1], *genes[-1:]):
-        if name.lower().rstrip(":") in _TOTALS:
+        if name.lower().rstrip(":") in _NOT_COUNTS:
             raise InputError(
                 f"{path} has a row or column named {name!r}, which would be counted as a cell or "
                 "a gene. Remove it or, if it is one, rename it."

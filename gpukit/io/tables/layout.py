@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from gpukit.errors import InputError
+from gpukit.errors import InputError, warn
+from gpukit.io.names import BARCODE, GENE_ID, mostly
 
 Line = tuple[int, str]
 
 #: In order of preference. A space stands for any run of them.
 _SEPARATORS = "\t;,| "
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _SAMPLED_CHARACTERS = 2000
 # This many counts in a row are never all different.
@@ -25,13 +26,25 @@ _LEAST_NUMBERED_NAMES = 10
 
 @dataclass(frozen=True)
 class Layout:
-    """Each row holds its name, any further labels, and then a value for each of `names`."""
+    """A block of values, with columns of labels before or after it."""
 
     separator: str
     header_line: int
-    #: The headings of the columns of text. The first is the corner cell.
-    labels: list[str]
-    names: list[str]
+    header: list[str]
+    #: The columns of values.
+    values: slice
+    #: The column that names the rows.
+    name_column: int
+
+    @property
+    def names(self) -> list[str]:
+        """The headings of the values."""
+        return self.header[self.values]
+
+    @property
+    def label_columns(self) -> list[int]:
+        """The columns that are not values."""
+        return [*range(self.values.start), *range(self.values.stop, len(self.header))]
 
 
 def find_layout(path: Path, head: Sequence[Line]) -> Layout:
@@ -47,7 +60,7 @@ def find_layout(path: Path, head: Sequence[Line]) -> Layout:
     widths = Counter(len(fields) for _, fields, _ in rows if any(map(is_number, fields[1:])))
     # A header of numbers may be one short, and so may a row that lost its last value.
     width = max(widths, key=lambda count: (widths[count] + widths[count - 1], widths[count]))
-    at = next((at for at, row in enumerate(rows) if not _is_title(row[1], width)), 0)
+    at = _find_header([fields for _, fields, _ in rows], width)
     (number, header, text), body = rows[at], rows[at + 1 :]
     if not body:
         raise InputError(f"{path} has no rows of values below its header.")
@@ -60,11 +73,16 @@ def find_layout(path: Path, head: Sequence[Line]) -> Layout:
             f"have {width:,}."
         )
     full = [fields for _, fields, _ in body if len(fields) == width]
-    texts = takewhile(lambda column: _is_text([row[column] for row in full]), range(1, width - 1))
-    first = 1 + len(list(texts))
-    layout = Layout(separator, number, header[:first], header[first:])
+    if _starts_with_a_name(header) and not all(is_number(row[0]) for row in full):
+        if header[-1]:
+            warn(
+                f"The header of {path} has no corner cell, and one name more than the rows have "
+                f"values. Its last name, {header[-1]!r}, is left out: was the table cut?"
+            )
+        header = ["", *header[:-1]]
+    layout = Layout(separator, number, header, *_find_columns(header, full))
     if "" in layout.names:
-        column = first + layout.names.index("") + 1
+        column = layout.values.start + layout.names.index("") + 1
         raise InputError(f"Column {column:,} of {path} has no name on line {number}.")
     if are_values(layout.names, header[0]):
         raise InputError(
@@ -104,6 +122,36 @@ def are_values(names: Sequence[str], corner: str) -> bool:
     return not (distinct and (not corner or len(names) >= _LEAST_NUMBERED_NAMES))
 
 
+def _find_header(rows: list[list[str]], width: int) -> int:
+    """Prefer a line of names that fits the rows, then any line that is too full for a title."""
+    candidates = [at for at, fields in enumerate(rows) if not _is_title(fields, width)]
+    named = takewhile(lambda at: not is_number(rows[at][-1]), candidates)
+    fitting = [at for at in named if len(rows[at]) in (width - 1, width)]
+    return (fitting or candidates or [0])[0]
+
+
+def _starts_with_a_name(header: list[str]) -> bool:
+    """Tell whether the place of the corner cell holds a barcode or identifier like the others."""
+    return any(kind.search(header[0]) and mostly(kind, header) for kind in (BARCODE, GENE_ID))
+
+
+def _find_columns(header: list[str], rows: list[list[str]]) -> tuple[slice, int]:
+    """Return the columns of values, and the one of names."""
+
+    def is_text(column: int) -> bool:
+        fields = [row[column] for row in rows if row[column].lower() not in _MISSING]
+        return bool(fields) and not any(is_number(it) or it.startswith("#") for it in fields)
+
+    width, first_column = len(header), [row[0] for row in rows]
+    start = 1 + len(list(takewhile(is_text, range(1, width - 1))))
+    stop = width - len(list(takewhile(is_text, range(width - 1, start, -1))))
+    if start > 1 and all(not field or is_number(field) for field in first_column):
+        return slice(start, stop), 1  # Row numbers or a margin come before the names.
+    if stop < width and are_values(first_column, header[0]):
+        return slice(0, stop), stop
+    return slice(start, stop), 0
+
+
 def _count_numbers(head: Sequence[Line], separator: str) -> int:
     rows = (split(line[:_SAMPLED_CHARACTERS], separator) for _, line in head)
     return sum(is_number(field) for fields in rows for field in fields[1:])
@@ -113,7 +161,3 @@ def _is_title(fields: list[str], width: int) -> bool:
     if fields[0].startswith("#") and len(fields) not in (width - 1, width):
         return True
     return sum(map(bool, fields)) < max(width // 2, min(width - 1, 2))
-
-
-def _is_text(column: list[str]) -> bool:
-    return not any(map(is_number, column)) and any(it.lower() not in _MISSING for it in column)

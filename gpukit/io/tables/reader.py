@@ -17,8 +17,8 @@ from gpukit.io.matrices.sorting import Batch, Room, Sorter
 from gpukit.io.request import Request
 from gpukit.io.source import Source
 from gpukit.io.tables.axes import check_names, genes_are_rows
-from gpukit.io.tables.layout import Layout, Line, are_values, find_layout, split
-from gpukit.io.tables.values import parse_rows
+from gpukit.io.tables.layout import Layout, Line, are_values, find_layout
+from gpukit.io.tables.values import parse_rows, refuse_thousands
 from gpukit.io.text import is_gzipped, numbered_lines, open_text, text_suffix
 from gpukit.io.watch import watch_files
 
@@ -41,27 +41,33 @@ def open_table(path: Path, request: Request) -> Source:
     most = limits.MOST_GZIPPED_TABLE_BYTES if is_gzipped(path) else limits.MOST_TABLE_BYTES
     limits.check_limit(label, size, most, "bytes")
     watch, room = watch_files(label, [path]), Room(request.host_bytes)
-    batch_entries, sorter = room.batch_entries(size * 8), Sorter(label, room.copy_bytes)
+    # The number of entries is not known yet, and the size bounds it well enough.
+    batch_entries = room.batch_entries(size * 4 if is_gzipped(path) else size // 2)
+    sorter = Sorter(label, room.copy_bytes)
     with open_text(path) as file:
         lines = numbered_lines(file, path)
         head = _head(lines)
         layout = find_layout(path, head)
-        rows = _rows(layout, chain(head, lines))
-        first_names = [split(line, layout.separator)[0] for _, line in _rows(layout, head)]
+        rows = refuse_thousands(path, layout, _rows(layout, chain(head, lines)))
+        first_names = parse_rows(path, layout, list(islice(_rows(layout, head), 20)))[0][
+            layout.name_column
+        ]
+        _require_names(path, layout, first_names)
         by_genes = genes_are_rows(path, first_names, layout.names, request.genes_in)
-        labels: list[list[str]] = [[] for _ in layout.labels]
-        while part := list(islice(rows, batch_entries // len(layout.names) + 1)):
-            shape = len(labels[0]) + len(part), len(layout.names)
+        labels: dict[int, list[str]] = {at: [] for at in layout.label_columns}
+        row_names = labels[layout.name_column]
+        while part := list(islice(rows, batch_entries // len(layout.header) + 1)):
+            shape = len(row_names) + len(part), len(layout.names)
             limits.check_size(label, *(shape[::-1] if by_genes else shape))
             new_labels, values = parse_rows(path, layout, part)
             down, across = np.nonzero(values != 0)
             found = narrowed(values[down, across])
-            down += len(labels[0])
+            down += len(row_names)
             sorter.add([Batch(across, down, found) if by_genes else Batch(down, across, found)])
-            for column, new in zip(labels, new_labels, strict=True):
-                column.extend(new)
+            for at, column in labels.items():
+                column.extend(new_labels[at])
     watch()
-    frames = _row_frame(path, layout, labels), pd.DataFrame(index=layout.names)
+    frames = _row_frame(layout, labels), pd.DataFrame(index=layout.names)
     obs, var = frames[::-1] if by_genes else frames
     check_names(path, obs.index.tolist(), var.index.tolist())
     matrix = SortedMatrix(label, len(var), sorter.finish(len(obs), batch_entries))
@@ -84,13 +90,20 @@ def _rows(layout: Layout, lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if line[0] > layout.header_line and line[1].strip(padding))
 
 
-def _row_frame(path: Path, layout: Layout, labels: list[list[str]]) -> pd.DataFrame:
-    import pandas as pd
-
-    if len(labels) == 1 and are_values(labels[0], layout.labels[0]):
+def _require_names(path: Path, layout: Layout, names: list[str]) -> None:
+    if are_values(names, layout.header[layout.name_column]):
         raise InputError(
             f"The rows of {path} seem to have no names: its first column holds numbers. Add a "
             "column of names or, if these are names, empty the heading of that column."
         )
-    headings = [heading or f"column_{at}" for at, heading in enumerate(layout.labels[1:], 2)]
-    return pd.DataFrame(dict(zip(headings, labels[1:], strict=True)), index=labels[0])
+
+
+def _row_frame(layout: Layout, labels: dict[int, list[str]]) -> pd.DataFrame:
+    import pandas as pd
+
+    columns = {
+        layout.header[at] or f"column_{at + 1}": column
+        for at, column in labels.items()
+        if at != layout.name_column and any(column)
+    }
+    return pd.DataFrame(columns, index=labels[layout.name_column])

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,10 +20,10 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 def parse_rows(
     path: Path, layout: Layout, lines: Sequence[Line]
-) -> tuple[list[list[str]], NDArray[np.float64]]:
-    """Return the columns of text, and the values."""
-    separator, first = layout.separator, len(layout.labels)
-    labels: list[list[str]] = [[] for _ in layout.labels]
+) -> tuple[dict[int, list[str]], NDArray[np.float64]]:
+    """Return the labels by column, and the values."""
+    separator = layout.separator
+    labels: dict[int, list[str]] = {at: [] for at in layout.label_columns}
     try:
         # One array of one type, where pandas would spend its time on thousands of columns.
         table = np.loadtxt(
@@ -32,16 +31,14 @@ def parse_rows(
             delimiter=None if separator == " " else separator,
             quotechar='"',
             comments=None,
-            converters={at: _collector(column) for at, column in enumerate(labels)},
+            converters={at: _collector(column) for at, column in labels.items()},
             ndmin=2,
         )
     except ValueError as error:
         raise _fault(path, layout, lines) from error
-    if table.shape != (len(lines), first + len(layout.names)) or "" in labels[0]:
+    if table.shape != (len(lines), len(layout.header)) or "" in labels[layout.name_column]:
         raise _fault(path, layout, lines)
-    if separator == ";":
-        _refuse_thousands(path, layout, lines)
-    return labels, table[:, first:]
+    return labels, table[:, layout.values]
 
 
 def _collector(column: list[str]) -> Callable[[str], int]:
@@ -53,17 +50,16 @@ def _collector(column: list[str]) -> Callable[[str], int]:
 
 
 def _fault(path: Path, layout: Layout, lines: Sequence[Line]) -> InputError:
-    first = len(layout.labels)
     for number, line in lines:
         fields, where = split(line, layout.separator), f"Line {number:,} of {path}"
-        if len(fields) != first + len(layout.names):
+        if len(fields) != len(layout.header):
             return InputError(
                 f"{where}, which starts with {line[:30]!r}, has {len(fields):,} fields and not "
-                f"{first + len(layout.names):,}. Is it cut short, or not a part of the table?"
+                f"{len(layout.header):,}. Is it cut short, or not a part of the table?"
             )
-        if not fields[0]:
-            return InputError(f"{where} has no name in its first column.")
-        for name, field in zip(layout.names, fields[first:], strict=True):
+        if not fields[layout.name_column]:
+            return InputError(f"{where} has no name in column {layout.name_column + 1}.")
+        for name, field in zip(layout.names, fields[layout.values], strict=True):
             if not is_number(field) or "," in field:
                 return InputError(
                     f"{where} has {field[:30]!r} under {name!r}, which is not a plain number. "
@@ -72,20 +68,21 @@ def _fault(path: Path, layout: Layout, lines: Sequence[Line]) -> InputError:
     return InputError(f"{path} has a quote that is not closed, after line {lines[0][0] - 1:,}.")
 
 
-def _refuse_thousands(path: Path, layout: Layout, lines: Sequence[Line]) -> None:
-    """Where semicolons separate the fields, a point usually separates the thousands."""
-    first = len(layout.labels)
-    dotted = (
-        (number, field)
-        for number, line in lines
-        if "." in line
-        for field in split(line, ";")[first:]
-        if "." in field
-    )
-    example = next(dotted, None)
-    if example and all(_THOUSANDS.fullmatch(field) for _, field in chain([example], dotted)):
+def refuse_thousands(path: Path, layout: Layout, lines: Iterable[Line]) -> Iterator[Line]:
+    """Pass the lines on, and fail at the end if every point in them may separate thousands.
+
+    Where that is the custom, a comma marks decimals, and so does not separate fields.
+    """
+    example, has_decimals = None, layout.separator == ","
+    for number, line in lines:
+        if not has_decimals and line.find(".", line.find(layout.separator)) >= 0:
+            dotted = [it for it in split(line, layout.separator)[layout.values] if "." in it]
+            has_decimals = not all(map(_THOUSANDS.fullmatch, dotted))
+            if dotted and example is None:
+                example = f"Line {number:,} of {path} has {dotted[0]!r}"
+        yield number, line
+    if example and not has_decimals:
         raise InputError(
-            f"Line {example[0]:,} of {path} has {example[1]!r}, where the point may mark "
-            "thousands or decimals. Save the table without thousands separators or, if they "
-            "are decimals, with commas between the fields."
+            f"{example}, where the point may mark thousands or decimals. Save the table without "
+            "thousands separators or, if they are decimals, with commas between the fields."
         )

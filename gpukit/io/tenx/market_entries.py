@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BANNER = re.compile(
-    r"%%matrixmarket\s+matrix\s+coordinate\s+(integer|real|double|pattern)\s+general"
+    r"%%matrixmarket\s+matrix\s+coordinate\s+(integer|unsigned-integer|real|double|pattern)\s+general"
 )
 _ENTRY = re.compile(r"\s*(\d+)\s+(\d+)(\s+[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)?\s*")
 _ENTRY_CHARACTERS = b"0123456789 \t\n.eE+-"
