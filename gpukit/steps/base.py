@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from gpukit.engine.sums import cell_totals
 from gpukit.errors import InputError
+from gpukit.steps.contents import matrix_name, where_counts_are
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Mapping
@@ -67,13 +68,13 @@ class Scene:
         stored = dict(self.tables["uns"].get("log1p") or {}).get("base")
         return float(self.state.log_base or stored or math.e)
 
-    def require_counts(self, step: str) -> None:
+    def require_counts(self, step: str, needed: str = "counts") -> None:
         """Refuse negative values."""
         if (smallest := self.value_range().smallest) < 0:
+            source = self.counts.store.source
             raise InputError(
-                f"{step} needs counts, but {self.counts.store.source.label} has values down to "
-                f"{smallest:.3g}, so it was probably scaled. Open its counts, with layer= or "
-                "use_raw=True."
+                f"{step} needs {needed}, but {matrix_name(source)} has negative values, down to "
+                f"{smallest:.3g}, so it was probably scaled. {where_counts_are(source)}"
             )
 
 

@@ -6,9 +6,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
-from gpukit.errors import InputError
+from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Step
+from gpukit.steps.contents import matrix_name, recognise, where_counts_are
 from gpukit.steps.scale import with_new_values
 from gpukit.steps.scratch import summing
 
@@ -41,6 +42,12 @@ class Log1p(Step):
                 "Go back with ds.rewind('scale') first."
             )
         scene.require_counts(self.name)
+        source = scene.counts.store.source
+        if recognise(source, scene.value_range()) == "logged":
+            warn(
+                f"log1p takes a second logarithm, as {matrix_name(source)} seems to be logged "
+                f"already. Undo it with ds.rewind('log1p'). {where_counts_are(source)}"
+            )
         outcome = with_new_values(scene, replace(state, log_base=self.base or math.e))
         outcome.entries["uns", "log1p"] = {"base": self.base}
         return outcome

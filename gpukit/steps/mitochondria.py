@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from gpukit.steps.base import Tables
 
 # "MT-CO1", "mt-Co1", the fly's "mt:CoI", and any of them after a genome, as in "GRCh38_MT-CO1".
-_MITOCHONDRIAL = r"(?:[a-z0-9]+_+)?mt[-:]"
+# R turns the dash into a dot, which counts only before the name of such a gene.
+_MITOCHONDRIAL = r"(?:[a-z0-9]+_+)?mt(?:[-:]|[._](?:nd\d|co\d|atp\d|cyt?b|rnr\d|t[a-z]\d?$))"
 _SYMBOL_COLUMNS = r"(?:.*_)?(?:symbol|(?:gene|feature)?_?(?:short_)?(?:name|symbol))s?|genes?"
 
 

@@ -12,6 +12,7 @@ from gpukit.engine.values import Values
 from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Step
+from gpukit.steps.contents import warn_unless_counts
 from gpukit.steps.scale import with_new_values
 from gpukit.steps.scratch import summing
 
@@ -40,7 +41,9 @@ class NormalizeTotal(Step):
         self.key_added = checks.text("key_added", self.key_added, optional=True)
 
     def footprint(self, work: Workload) -> Footprint:
-        return summing(work, a_cell=60, a_gene=32, host_a_cell=72, kept_a_cell=40)
+        return summing(
+            work, a_cell=60, a_gene=32, host_a_cell=72, kept_a_cell=24 if self.key_added else 8
+        )
 
     def run(self, scene: Scene) -> Outcome:
         state = scene.state
@@ -52,6 +55,7 @@ class NormalizeTotal(Step):
             )
         totals = self._totals(scene)
         scene.require_counts(self.name)
+        warn_unless_counts(self.name, scene.counts.store.source, scene.value_range())
         of_kept = state.kept.obs.take(totals)
         filled = of_kept[of_kept > 0]
         if not len(filled):

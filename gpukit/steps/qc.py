@@ -13,6 +13,7 @@ from gpukit.engine.sums import survey
 from gpukit.errors import warn
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
+from gpukit.steps.contents import warn_unless_counts
 from gpukit.steps.mitochondria import find_mitochondrial
 from gpukit.steps.scratch import summing
 from gpukit.threads import map_threads
@@ -62,10 +63,14 @@ class CalculateQcMetrics(Step):
     def run(self, scene: Scene) -> Outcome:
         kept, outcome = scene.state.kept, Outcome(scene.state)
         sets = self._gene_sets(scene, outcome)
+        unmeasured = None if kept.var.take(sets["mt"]).any() else sets.pop("mt")
         tops = [min(top, len(kept.var)) for top in self.percent_top or ()]
         members = [kept.var.take(marks) for marks in sets.values()]
         found = survey(scene.counts, kept.obs, kept.var, members, tops)
         scene.require_counts(self.name)
+        warn_unless_counts(self.name, scene.counts.store.source, scene.value_range())
+        if unmeasured is not None:
+            _warn_of_no_mitochondria(removed=bool(unmeasured.any()))
 
         # Derived columns are computed side by side: at a million cells they outlast the pass.
         columns: list[tuple[Axis, str, Hashable, Any]] = []
@@ -111,14 +116,18 @@ class CalculateQcMetrics(Step):
                 scene.read("var", name, asked_by="qc_vars")
                 column = scene.tables.whole_column("var", name)
                 marks = checks.marks(f"var[{name!r}]", column, scene.counts.n_vars)
-            if name == "mt" and not marks.any():
-                warn(
-                    "No mitochondrial genes were found, so there is no pct_counts_mt. If there "
-                    "are some, mark them in ds.var['mt'] and run calculate_qc_metrics again."
-                )
-                continue
             sets[name] = marks
         return sets
+
+
+def _warn_of_no_mitochondria(*, removed: bool) -> None:
+    warn(
+        "No mitochondrial genes are among the kept ones, so pct_counts_mt was not measured. "
+        "Run calculate_qc_metrics before they are removed."
+        if removed
+        else "No mitochondrial genes were found, so there is no pct_counts_mt. If there are some, "
+        "mark them in ds.var['mt'] and run calculate_qc_metrics again."
+    )
 
 
 def _percent(part: NDArray[Any], whole: NDArray[Any]) -> NDArray[Any]:

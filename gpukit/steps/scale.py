@@ -42,8 +42,18 @@ class Scale(Step):
         scaling = Scaling(
             moments.mean, np.where(std > 0, std, 1.0), self.zero_center, self.max_value
         )
+        if state.scaling and _differ_by_rounding(scaling, state.scaling):
+            scaling = state.scaling
         entries = {("var", "mean"): scaling.mean, ("var", "std"): scaling.std}
         return Outcome(replace(state, scaling=scaling), entries)
+
+
+def _differ_by_rounding(one: Scaling, other: Scaling) -> bool:
+    """Sums over other blocks, as in a resumed file, end in other bits: no reason to drop PCA."""
+    return (one.zero_center, one.max_value) == (other.zero_center, other.max_value) and all(
+        np.allclose(mine, theirs, rtol=1e-10, atol=0)
+        for mine, theirs in ((one.mean, other.mean), (one.std, other.std))
+    )
 
 
 def with_new_values(scene: Scene, state: State) -> Outcome:

@@ -13,6 +13,7 @@ from gpukit.engine.values import Values
 from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
+from gpukit.steps.contents import recognise
 from gpukit.steps.filters import apply_filters, with_filters
 from gpukit.steps.groups import ASSUMED_GROUPS, group_cells
 from gpukit.steps.scratch import summing
@@ -124,6 +125,7 @@ class HighlyVariableGenes(Step):
                 del columns["highly_variable_nbatches"]
             return columns
 
+        scene.require_counts(f"flavor={self.flavor!r}", "logged values")
         values = _unlogged(scene) if self.flavor == "seurat" else scene.state.values
         bounds = (self.min_mean, self.max_mean), (self.min_disp, self.max_disp)
         rule = DispersionRule(self.flavor, self.n_bins, self.n_top_genes, *bounds)
@@ -155,7 +157,8 @@ def _unlogged(scene: Scene) -> Values:
     if state.log_base is not None:
         return Values(state.factors)
     seen = scene.value_range()
-    if state.factors is not None or not seen.fractional or seen.largest > _LARGEST_LOGARITHM:
+    unlogged = recognise(scene.counts.store.source, seen) in ("counts", "normalised")
+    if state.factors is not None or unlogged or seen.largest > _LARGEST_LOGARITHM:
         raise InputError(
             "flavor='seurat' needs logged values, and these were not logged. Run normalize_total() "
             "and log1p() first, or use flavor='seurat_v3', which reads counts."
