@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 96
 # For each entry of a batch of reordered cells: twice an index and a float64.
 _BATCH_BYTES = 24
+# For each entry read of a layer: its copies by cell and by gene, and the one being written.
+_CUTTING_BYTES = 40
 
 
 class MatrixWriting:
@@ -58,7 +60,9 @@ class MatrixWriting:
                 target = self._free_place(f"source_{name}")
                 warn(f"The source's layer {name!r} was not the one opened. It is now {target}.")
             self._copy_layer(opener(), f"Layer {name!r} of {store.source.label}", target)
-        return place, {it: output.do(written_digest, output.root[it]) for it in ("X", place)}
+        return place, output.do(
+            lambda: {it: written_digest(output.root[it]) for it in {"X", place}}
+        )
 
     def _footprint(self, backend: str) -> Footprint:
         store = self._store
@@ -68,11 +72,11 @@ class MatrixWriting:
         if backend != "cpu":
             budget = current_budget(current_backend()[1], self._held)
             fetched = store.size.block_bytes(store.next_chunk_size(backend, budget))
-        return replace(need, host=need.host + fetched + self._buffers(self._piece, work.entries))
+        return replace(need, host=need.host + fetched + self._buffers(work.entries))
 
-    def _buffers(self, piece: int, entries: int) -> int:
-        longest_row = self._genes.extent
-        return _PIECE_BYTES * min(max(piece, longest_row), entries) + _BATCH_BYTES * self._batch
+    def _buffers(self, entries: int) -> int:
+        piece = max(self._piece, self._genes.extent)  # A row is never cut.
+        return _PIECE_BYTES * min(piece, entries) + _BATCH_BYTES * self._batch
 
     def _write_opened(self, counts: Counts) -> str:
         cells, genes, values = self._cells, self._genes, self._now.state.values
@@ -109,8 +113,8 @@ class MatrixWriting:
     def _copy_layer(self, matrix: Matrix, label: str, place: str) -> None:
         cells, piece = self._cells, max(self._piece, matrix.grain)
         entries = matrix.estimate_entries()
-        reading = matrix.held_bytes + int(min(piece, entries) * matrix.read_bytes_per_entry)
-        host = reading + self._buffers(piece, entries) + 48 * cells.extent
+        reading = int(min(piece, entries) * (matrix.read_bytes_per_entry + _CUTTING_BYTES))
+        host = matrix.held_bytes + reading + self._buffers(entries) + 48 * cells.extent
 
         def copy(_: Counts) -> None:
             lengths, writer = np.diff(matrix.offsets()), None

@@ -46,11 +46,11 @@ def describe_history(history: Sequence[Record]) -> dict[str, Any]:
 
 
 def read_history(about: Mapping[str, Any]) -> tuple[Record, ...]:
-    """Return the records, with tuples for lists as in a step."""
+    """Return the records."""
     records = []
     for row in about["history"][list(_HISTORY)].to_dict("records"):
         params = json.loads(row.pop("params")).items()
-        plain = {name: tuple(it) if isinstance(it, list) else it for name, it in params}
+        plain = {name: _as_argument(it) for name, it in params}
         row |= {"name": str(row["name"]), "backend": str(row["backend"])}
         records.append(Record(params=plain, **row))
     return tuple(records)
@@ -94,6 +94,12 @@ def _results(now: Annotations) -> list[dict[str, Any]]:
         for key, made in now.state.made.items()
         if key[1] in now[key[0]] and now.origin(key) == "step"
     ]
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(value)
+    return ... if value == "..." else value
 
 
 def _plain(value: Any) -> Any:

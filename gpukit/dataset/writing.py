@@ -50,7 +50,7 @@ def write(
         if counts:
             written = _on_any_backend(MatrixWriting(store, now, output))
             about["resume"] = saved.describe_state(now, *written)
-        output.do(write_element, output.root["uns"], saved.KEY, about, "The history")
+        output.do(lambda: write_element(output.root["uns"], saved.KEY, about, "The history"))
     if counts and store.source.raw is not None:
         _log.warning("The raw of %s is not part of %s.", store.source.label, path)
 

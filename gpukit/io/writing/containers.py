@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from gpukit.io.writing.guarded import GuardedFile
+
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from pathlib import Path
 
     import numpy as np
 
+    #: A root group, and a function that raises the write error which it has not raised itself.
+    Opened = tuple[Any, Callable[[], None]]
+
 
 @contextmanager
-def new_anndata(path: Path, kind: str) -> Iterator[Any]:
-    """Yield the root group of an empty "h5ad" file or "zarr" store."""
-    with (_hdf5 if kind == "h5ad" else _zarr)(path) as root:
+def new_anndata(path: Path, kind: str) -> Iterator[Opened]:
+    """Open an empty "h5ad" file or "zarr" store."""
+    with (_hdf5 if kind == "h5ad" else _zarr)(path) as (root, check):
         root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        yield root
+        yield root, check
 
 
 def new_array(group: Any, name: str, length: int, dtype: np.dtype[Any], chunk: int) -> Any:
@@ -36,22 +41,19 @@ def new_array(group: Any, name: str, length: int, dtype: np.dtype[Any], chunk: i
 
 
 @contextmanager
-def _hdf5(path: Path) -> Iterator[Any]:
+def _hdf5(path: Path) -> Iterator[Opened]:
     import h5py
 
-    # Nobody else knows of this file, and some network file systems have no locks.
-    file = h5py.File(path, "w", locking=False, rdcc_nbytes=0)
-    try:
-        yield file
-    except BaseException:
-        with suppress(Exception):  # It fails for the same cause, which is on its way up.
-            file.close()
-        raise
-    file.close()
+    with GuardedFile(path) as file:
+        try:
+            with h5py.File(file, "w", rdcc_nbytes=0) as root:
+                yield root, file.check
+        finally:
+            file.check()
 
 
 @contextmanager
-def _zarr(path: Path) -> Iterator[Any]:
+def _zarr(path: Path) -> Iterator[Opened]:
     import anndata
     import zarr
 
@@ -61,5 +63,5 @@ def _zarr(path: Path) -> Iterator[Any]:
         warnings.filterwarnings("ignore", module="zarr|anndata")
         warnings.filterwarnings("ignore", ".*Zarr (format 3|V3)")
         root = zarr.open_group(path, mode="w", zarr_format=anndata.settings.zarr_write_format)
-        yield root
+        yield root, lambda: None
         zarr.consolidate_metadata(root.store)

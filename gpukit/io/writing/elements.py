@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpukit.errors import InputError
-from gpukit.io.writing.output import system_error
 
 
 def write_slot(root: Any, slot: str, value: Any) -> None:
@@ -26,7 +25,7 @@ def write_element(group: Any, name: str, value: Any, label: str) -> None:
     try:
         write_elem(group, _key(name), _plain(value))
     except Exception as error:  # Each encoder has its own way of refusing.
-        if isinstance(error, MemoryError) or system_error(error):
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         reason = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", ())[:1]])
         raise InputError(
@@ -71,6 +70,8 @@ def _plain_column(column: Any) -> Any:
     if isinstance(column.dtype, pd.StringDtype) or column.dtype == object:
         if pd.api.types.infer_dtype(column) not in ("string", "empty"):
             column = column.convert_dtypes()
+            if column.dtype == object:  # zarr would turn them into text without a word.
+                raise TypeError(f"column {column.name!r} holds objects that are not all text")
         elif column.hasnans:
             column = column.astype("category")  # Plain text cannot have gaps.
         else:

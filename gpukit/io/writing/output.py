@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gpukit.errors import GpukitError
@@ -26,8 +25,8 @@ class _WriteError(GpukitError, OSError):
 class Output:
     """Writes in a thread of its own, beside the next read and out of reach of an interrupt."""
 
-    def __init__(self, root: Any, thread: ThreadPoolExecutor) -> None:
-        self.root, self._thread = root, thread
+    def __init__(self, root: Any, check: Callable[[], None], thread: ThreadPoolExecutor) -> None:
+        self.root, self._check, self._thread = root, check, thread
         self._pending: Future[Any] | None = None
 
     def start(self, write: Callable[..., Any], *arguments: Any) -> None:
@@ -39,6 +38,7 @@ class Output:
         """Return the result of the latest write."""
         result = None if self._pending is None else self._pending.result()
         self._pending = None
+        self._check()
         return result
 
     def do(self, write: Callable[..., Any], *arguments: Any) -> Any:
@@ -53,27 +53,21 @@ def open_output(path: Path, kind: str, *, overwrite: bool) -> Iterator[Output]:
     try:
         with (
             staged(path, overwrite=overwrite) as draft,
-            new_anndata(draft, kind) as root,
             ThreadPoolExecutor(1, "gpukit-write") as thread,
         ):
-            output = Output(root, thread)
-            yield output
-            output.wait()
-    except (OSError, RuntimeError, ValueError) as error:
-        if (number := system_error(error)) is None:
+            container = ExitStack()
+            try:
+                opening = thread.submit(container.enter_context, new_anndata(draft, kind))
+                output = Output(*opening.result(), thread)
+                yield output
+                output.wait()
+            finally:
+                thread.submit(container.close).result()
+    except OSError as error:
+        if not error.errno:
             raise
-        full = number in (errno.ENOSPC, errno.EDQUOT)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         raise _WriteError(
-            f"Cannot write {path}: {os.strerror(number)}. Nothing there was changed. "
+            f"Cannot write {path}: {os.strerror(error.errno)}. Nothing there was changed. "
             + ("Free some space, or write elsewhere." if full else "Write elsewhere.")
         ) from error
-
-
-def system_error(error: Exception) -> int | None:
-    """Return the number of the system's error behind this one. HDF5 may give it only as text."""
-    if isinstance(error, GpukitError):
-        return None
-    if isinstance(error, OSError) and error.errno:
-        return error.errno
-    found = re.search(r"errno = (\d+)", str(error))
-    return int(found[1]) if found else None
