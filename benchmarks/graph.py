@@ -8,8 +8,8 @@ import time
 
 import cupy as cp
 import numpy as np
-import pandas as pd
 import workloads
+import xxhash
 from anndata import AnnData
 from measuring import median_seconds
 from scipy import sparse
@@ -30,20 +30,16 @@ def timed(ds, name, *args, repeats=3, **options):
     same = len(digests | {digest(ds, name)}) == 1
     peak = (ds.history[-1].peak_device_bytes - ds.residency.device_bytes) / 1e9
     shown = ", ".join([*map(str, args), *(f"{key}={it}" for key, it in options.items())])
-    print(
-        f"{name}({shown}), {ds.shape[0]:,} cells: {seconds:.3f} s, {peak:.2f} GB, repeatable: {same}"
-    )
+    print(f"{name}({shown}), {ds.shape[0]:,} cells: {seconds:.3f} s, {peak:.2f} GB, same: {same}")
 
 
 def digest(ds, name):
-    import xxhash
-
-    result = {
-        "neighbors": lambda: ds.obsp["connectivities"].data,
-        "leiden": lambda: ds.obs["leiden"].cat.codes.to_numpy(),
-        "umap": lambda: ds.obsm["X_umap"],
-        "rank_genes_groups": lambda: ds.uns[name]["scores"],
-    }[name]()
+    if name == "neighbors":
+        result = ds.obsp["connectivities"].data
+    elif name == "leiden":
+        result = ds.obs["leiden"].cat.codes.to_numpy()
+    else:
+        result = ds.obsm["X_umap"] if name == "umap" else ds.uns[name]["scores"]
     return xxhash.xxh3_64_intdigest(np.ascontiguousarray(result).view(np.uint8))
 
 
@@ -59,11 +55,13 @@ def points_like(ds, cells, dims):
         members = on_device[cp.asarray(codes == label)]
         root = cp.linalg.cholesky(cp.cov(members.T) + 1e-6 * cp.eye(dims)).astype(np.float32)
         points[labels == label] = points[labels == label] @ root.T + members.mean(axis=0)
-    names = pd.DataFrame(index=pd.RangeIndex(cells).astype(str))
-    opened = gk.open(AnnData(sparse.csr_matrix((cells, 100), dtype=np.float32), obs=names))
+    empty = AnnData(
+        sparse.csr_matrix((cells, 100), dtype=np.float32), obs=workloads.annotations(cells)[0]
+    )
+    opened = gk.open(empty)
     opened.obsm["X_pca"] = points.get()
     del points, on_device, labels
-    cp.get_default_memory_pool().free_all_blocks()
+    workloads.free_device_memory(cp)
     return opened
 
 
@@ -92,9 +90,7 @@ def report_jaccard(ds):
             directions = int(other in lists[row]) + int(row in lists[other])
             expected = shared / (2 * lists.shape[1] - shared) * directions / 2
             worst = max(worst, abs(weights.get(other, 0) - expected))
-    print(
-        f"  {ds.uns['neighbors']['algorithm']}; 200 rows differ from a direct count by at most {worst:.1e}"
-    )
+    print(f"  {ds.uns['neighbors']['algorithm']}, 200 rows within {worst:.1e} of a count")
 
 
 def compare_with_igraph(ds):
@@ -104,7 +100,7 @@ def compare_with_igraph(ds):
             modularity = ds.leiden().uns["leiden"]["modularity"]
         seconds, clusters = time.perf_counter() - started, ds.obs["leiden"].nunique()
         print(
-            f"  leiden on {backend}, {ds.shape[0]:,} cells: modularity {modularity:.5f}, {clusters} clusters, {seconds:.2f} s"
+            f"  200,000 cells on {backend}: Q {modularity:.5f}, {clusters} clusters, {seconds:.2f} s"
         )
 
 
@@ -145,7 +141,7 @@ def main():
     parser.add_argument("--picture", help="where to save the UMAP of the million cells")
     gk.settings.backend, gk.settings.progress = "cuda", False
     adata, _ = workloads.counts_in_memory(1_000_000, cp)
-    cp.get_default_memory_pool().free_all_blocks()
+    workloads.free_device_memory(cp)
     measure(workloads.to_pca(gk.open(adata)), parser.parse_args().picture)
 
 

@@ -6,7 +6,7 @@ import cupy as cp
 import numpy as np
 import workloads
 from anndata import AnnData
-from measuring import driver_peak, median_seconds, step_times
+from measuring import driver_peak, median_seconds, rmm_pool, step_times
 
 import gpukit as gk
 
@@ -29,15 +29,6 @@ def measure_gpukit(adata, totals):
 def measure_peer(adata, totals):
     """Return the same figures for rapids-singlecell, on an RMM pool, and its PC variances."""
     import rapids_singlecell as rsc
-    import rmm
-    from rmm.allocators.cupy import rmm_cupy_allocator
-
-    pool = rmm.mr.PoolMemoryResource(
-        rmm.mr.CudaMemoryResource(), int(0.9 * cp.cuda.Device().mem_info[0]) // 256 * 256
-    )
-    counted = rmm.mr.StatisticsResourceAdaptor(pool)
-    before = rmm.mr.get_current_device_resource()
-    rmm.mr.set_current_device_resource(counted)
 
     def on_host():
         return AnnData(adata.X, obs=adata.obs.copy(), var=adata.var.copy())
@@ -50,12 +41,11 @@ def measure_peer(adata, totals):
     def steps(data):
         workloads.to_pca_with(rsc.pp, data)
         cp.cuda.Device().synchronize()
-        return data.var, data.uns["pca"]["variance"]
+        return data.var, workloads.to_host(data.uns["pca"]["variance"])
 
-    with cp.cuda.using_allocator(rmm_cupy_allocator):
+    with rmm_pool() as counted:
         from_host, _ = median_seconds(lambda data: steps(uploaded(data)), on_host)
         resident, (var, variance) = median_seconds(steps, lambda: uploaded(on_host()))
-    rmm.mr.set_current_device_resource(before)
     peak = counted.allocation_counts.peak_bytes
     return (
         from_host,
@@ -114,17 +104,17 @@ def main():
     arguments = parser.parse_args()
     gk.settings.backend, gk.settings.progress = "cuda", False
     adata, totals = workloads.counts_in_memory(arguments.cells, cp)
-    cp.get_default_memory_pool().free_all_blocks()
+    workloads.free_device_memory(cp)
     print(f"{adata.shape}, {adata.X.nnz:,} entries")
 
     figures = {}
     figures["gpukit"], ds = measure_gpukit(adata, totals)
     measure_neighbors(ds)
-    cp.get_default_memory_pool().free_all_blocks()
+    workloads.free_device_memory(cp)
     ds.release()
     if not arguments.alone:
         figures["peer"], variance = measure_peer(adata, totals)
-        gap = np.abs(workloads.to_host(variance) / ds.uns["pca"]["variance"] - 1).max()
+        gap = np.abs(variance / ds.uns["pca"]["variance"] - 1).max()
         print(f"PC variances differ from the peer's by at most {gap:.1e}, relative")
         measure_torch_search(ds.obsm["X_pca"])
     print(f"{'':8}{'from host, s':>14}{'resident, s':>14}{'peak GB':>14}{'wrong totals':>14}")

@@ -49,3 +49,20 @@ def driver_peak():
 def step_times(ds):
     """Return each step's milliseconds, as one line."""
     return ", ".join(f"{record.name} {1000 * record.seconds:.0f}" for record in ds.history)
+
+
+@contextmanager
+def rmm_pool():
+    """Give the peer its best allocator, an RMM pool; yield the resource that counts its use."""
+    import cupy as cp
+    import rmm
+    from rmm.allocators.cupy import rmm_cupy_allocator
+
+    size = int(0.9 * cp.cuda.Device().mem_info[0]) // 256 * 256
+    pool = rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), size)
+    counted, before = rmm.mr.StatisticsResourceAdaptor(pool), rmm.mr.get_current_device_resource()
+    rmm.mr.set_current_device_resource(counted)
+    with cp.cuda.using_allocator(rmm_cupy_allocator):
+        yield counted
+    rmm.mr.set_current_device_resource(before)
+    gc.collect()

@@ -53,7 +53,7 @@ def draw_blocks(cells, xp=np):
 def annotations(cells):
     """Return `obs` and `var`."""
     names = [f"MT-{n}" if n < MITOCHONDRIAL else f"gene{n}" for n in range(GENES)]
-    barcodes = "cell" + pd.RangeIndex(cells).astype(str)
+    barcodes = [f"cell{n}" for n in range(cells)]
     return pd.DataFrame(index=barcodes), pd.DataFrame(index=names)
 
 
@@ -64,6 +64,12 @@ def to_host(array, out=None):
     if out is not None:
         out[:] = array
     return array
+
+
+def free_device_memory(xp):
+    """Give back what drawing took."""
+    if xp is not np:
+        xp.get_default_memory_pool().free_all_blocks()
 
 
 def counts_in_memory(cells, xp=np):

@@ -196,8 +196,10 @@ class Backend(Protocol):
 class ListSearch(Protocol):
     """Inverted lists. Effort is a whole number, and the number of points is enough for anything."""
 
-    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any]) -> NDArray[Any]:
-        """Return the least effort at which each of these rows would find each of its neighbors."""
+    def efforts(
+        self, rows: NDArray[Any], neighbors: NDArray[Any], min_recall: float
+    ) -> NDArray[Any]:
+        """Learn from the true neighbors of some rows; return the least effort that finds each."""
 
     def run(self, effort: int) -> tuple[Array, Array]:
         """Return what `Backend.nearest` would, as far as this effort finds it."""

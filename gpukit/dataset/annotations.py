@@ -12,6 +12,7 @@ import numpy as np
 from gpukit.dataset import columns
 from gpukit.errors import warn
 from gpukit.steps.state import ARRAY_SLOTS, AXES, State
+from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -83,7 +84,8 @@ class Annotations:
         held += [it for slot in ARRAY_SLOTS for it in getattr(self.source, slot).values()]
         held += [made.value for made in state.made.values()]
         held += [state.factors, state.base.obs.positions, state.kept.obs.positions]
-        return sum(map(columns.nbytes, {id(it): it for it in held}.values()))
+        remembered = 32 * state.base.obs.extent  # The store keeps the latest totals of each cell.
+        return remembered + sum(map(columns.nbytes, {id(it): it for it in held}.values()))
 
     def detached(self) -> Annotations:
         """Return a copy that shares nothing that the user could change."""
@@ -118,11 +120,12 @@ class Annotations:
         for key in gone:
             if key not in state.made:
                 moved._restore(key)
+        moved._set_columns({key: state.made[key].value for key in fresh if key[0] in AXES})
         for key in fresh:
-            if key[0] in ARRAY_SLOTS:
-                slots[key[0]].pop(key[1], None)
-            else:
+            if key[0] == "uns":
                 moved._place(key, state.made[key].value, "step")
+            elif key[0] in ARRAY_SLOTS:
+                slots[key[0]].pop(key[1], None)
         for key, array in arrays.items():
             moved._place(key, array, "step")
         return moved
@@ -133,17 +136,19 @@ class Annotations:
         frame = getattr(self.source, axis)
         return columns.array_of(frame[name]) if name in frame else None
 
-    def _place(self, key: Key, value: Any, origin: Origin) -> None:
+    def _set_columns(self, whole: Mapping[Any, Any]) -> None:
+        """Put in the kept part of columns that cover the whole axis, copying them side by side."""
         import pandas as pd
 
-        slot: Any = key[0]
-        if slot in AXES:
-            frame, values = self.slots[slot], self.state.kept[slot].take(value)
+        taken = map_threads(lambda key: self.state.kept[key[0]].take(whole[key]), whole)
+        for (axis, name), values in zip(whole, taken, strict=True):
+            frame = self.slots[axis]
             with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
-                frame[key[1]] = pd.Series(values, frame.index, values.dtype, copy=False)
-        else:
-            value = copy.deepcopy(value) if slot == "uns" else value
-            self.slots[slot][key[1]], self.placed[key] = value, (value, origin)
+                frame[name] = pd.Series(values, frame.index, values.dtype, copy=False)
+
+    def _place(self, key: Key, value: Any, origin: Origin) -> None:
+        value = copy.deepcopy(value) if key[0] == "uns" else value
+        self.slots[key[0]][key[1]], self.placed[key] = value, (value, origin)
 
     def _remove(self, key: Key) -> None:
         slot, name = key
@@ -156,10 +161,13 @@ class Annotations:
         """Put back what the source has under this key, if anything."""
         slot, name = key
         if name in (table := getattr(self.source, slot)):
-            value = columns.array_of(table[name]) if slot in AXES else table[name]
-            if slot in ARRAY_SLOTS:
-                value = self._taken(slot, value, self.state.kept[ARRAY_SLOTS[slot]].positions)
-            self._place(key, value, "source")
+            if slot in AXES:
+                self._set_columns({key: columns.array_of(table[name])})
+            elif slot in ARRAY_SLOTS:
+                rows = self.state.kept[ARRAY_SLOTS[slot]].positions
+                self._place(key, self._taken(slot, table[name], rows), "source")
+            else:
+                self._place(key, table[name], "source")
 
     def _taken(self, slot: str, array: Any, rows: NDArray[Any]) -> Any:
         taken = columns.take_array(array, rows, square=slot.endswith("p"))

@@ -54,9 +54,12 @@ def take_rows(frame: pd.DataFrame, rows: NDArray[Any]) -> pd.DataFrame:
     """Return some rows of a frame, its columns taken side by side if it is long."""
     if len(rows) < _LEAST_THREADED_ROWS or frame.shape[1] > _MOST_THREADED_COLUMNS:
         return frame.take(rows).copy()
-    rows = rows.astype(np.intp)
+    chosen = rows.astype(np.intp, copy=False)
+    if (chosen[1:] > chosen[:-1]).all():  # A mask copies whole runs, and is several times faster.
+        chosen = np.zeros(len(frame), bool)
+        chosen[rows] = True
     arrays = [frame.index, *(array_of(column) for _, column in frame.items())]
-    index, *taken = map_threads(lambda values: values.take(rows), arrays)
+    index, *taken = map_threads(lambda values: values[chosen], arrays)
     return build_frame(list(zip(frame.columns, taken, strict=True)), index)
 
 

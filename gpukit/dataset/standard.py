@@ -48,9 +48,10 @@ def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
     if not state.filters or _may_bring_back(state, steps):
         work = replace(work, cells=len(state.base.obs), genes=len(state.base.var))
         assumptions.append("Every cell and gene is taken to pass the filters.")
+    repeated = {made.step.name for made in state.made.values()}
     chunk_size = store.next_chunk_size(backend.name, budget)
     return make_plan(
-        steps, store.size, work, budget, chunk_size, held, describe_backend(), assumptions
+        steps, store.size, work, budget, chunk_size, held, describe_backend(), assumptions, repeated
     )
 
 

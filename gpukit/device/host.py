@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-_SAMPLE_SECONDS = 0.004
+_SAMPLE_SECONDS = 0.01
 
 
 @dataclass(frozen=True)

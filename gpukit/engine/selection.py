@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 class Selection:
     """Distinct positions along an axis of the source, in the user's order. Immutable."""
 
-    def __init__(self, positions: NDArray[Any], extent: int) -> None:
+    def __init__(self, positions: NDArray[Any], extent: int, *, known_sorted: bool = False) -> None:
         self.positions: NDArray[np.intp] = np.ascontiguousarray(positions, np.intp)
-        self.extent = extent
+        self.extent, self._known_sorted = extent, known_sorted
 
     @classmethod
     def everything(cls, extent: int) -> Selection:
         """Select a whole axis."""
-        return cls(np.arange(extent), extent)
+        return cls(np.arange(extent), extent, known_sorted=True)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -46,7 +46,7 @@ class Selection:
     @cached_property
     def is_sorted(self) -> bool:
         """Whether the order is the source's."""
-        return bool((self.positions[1:] > self.positions[:-1]).all())
+        return self._known_sorted or bool((self.positions[1:] > self.positions[:-1]).all())
 
     @property
     def is_everything(self) -> bool:
@@ -55,7 +55,9 @@ class Selection:
 
     def where(self, keep: NDArray[np.bool_]) -> Selection:
         """Narrow by a flag for each position."""
-        return self if keep.all() else Selection(self.positions[keep], self.extent)
+        if keep.all():
+            return self
+        return Selection(self.positions[keep], self.extent, known_sorted=self.is_sorted)
 
     def take(self, values: Any) -> Any:
         """Return a copy of the selected ones of an array over the whole axis."""

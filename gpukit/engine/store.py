@@ -127,7 +127,8 @@ class Store:
     def _size(self, entries: int, entry_bytes: float) -> CountsSize:
         matrix = self.source.matrix
         reading = matrix.read_bytes_per_entry, matrix.grain, matrix.held_bytes, matrix.notes
-        return CountsSize(*matrix.shape, entries, entry_bytes, matrix.in_memory, *reading)
+        n_obs, n_vars = matrix.shape
+        return CountsSize(n_obs, n_vars, entries, entry_bytes, matrix.in_memory, *reading)
 
     def next_chunk_size(self, backend: str, budget: Budget) -> int:
         """Resolve `settings.chunk_size`. A planned one lasts until a setting changes."""

@@ -10,7 +10,7 @@ from gpukit.plan.plan import Plan
 from gpukit.units import format_bytes
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Collection, Sequence
 
     from gpukit.engine.budget import Budget, CountsSize
     from gpukit.steps.base import Step, Workload
@@ -25,8 +25,12 @@ def make_plan(
     result_bytes: int,
     backend_label: str,
     assumptions: Sequence[str],
+    repeated: Collection[str] = (),
 ) -> Plan:
-    """Return the plan of steps that start with `result_bytes` of annotations on the host."""
+    """Return the plan of steps that start with `result_bytes` of annotations on the host.
+
+    The results of `repeated` steps take the place of older ones, and add nothing.
+    """
     import pandas as pd
 
     peaks, shares = [], []
@@ -38,7 +42,10 @@ def make_plan(
             size, chunk_size, work.backend, budget, replace(need, host=need.host + result_bytes)
         )
         shares.append((step.name, share))
+        unread = 0
         if need.reads_counts:
+            held = min(on_device, share.device_blocks) + min(on_host, share.host_blocks)
+            unread = size.reading_bytes(chunk_size) * (held >= size.packed_bytes)
             # Blocks that went to the host earlier stay there while it has room.
             spare = max(budget.host - share.peak.host, 0)
             on_host = max(share.host_blocks, min(on_host, share.host_blocks + spare))
@@ -48,8 +55,11 @@ def make_plan(
             on_device = min(on_device, share.device_blocks)
             on_host = min(on_host, max(budget.host - share.least.host, 0))
         device = share.peak.device - share.device_blocks + on_device
-        peaks.append((device, share.peak.host - share.host_blocks + on_host))
-        result_bytes, work = result_bytes + need.kept, step.after(work)
+        peaks.append((device, share.peak.host - share.host_blocks + on_host - unread))
+        result_bytes, work = (
+            result_bytes + need.kept * (step.name not in repeated),
+            step.after(work),
+        )
 
     # The step that lacks most is named, so that the memory it asks for would do for all.
     shares.sort(

@@ -35,7 +35,7 @@ def approximate_neighbors(
     search = backend.list_search(points, count, seed)
     rows, true_ids, true_distances = exact_sample()
     # A cell with a whole list of copies finds some at once, though not these very ones.
-    efforts = np.where(true_distances[:, -1:] == 0, 1, search.efforts(rows, true_ids))
+    efforts = np.where(true_distances[:, -1:] == 0, 1, search.efforts(rows, true_ids, min_recall))
     effort = _least_effort(efforts, min_recall)
     while True:
         rows, _, true_distances = exact_sample()

@@ -45,8 +45,8 @@ class _FilterStep(Step):
         return dict(sorted(given.items(), key=lambda item: item[0].startswith("max")))
 
     def footprint(self, work: Workload) -> Footprint:
-        kept = 32 + 10 * (len(self._thresholds()) + 1)
-        copied = kept + 32 + work.bytes_a_cell
+        kept = 24 + len(self._thresholds())
+        copied = kept + 48 + work.bytes_a_cell
         return summing(work, a_cell=60, a_gene=32, host_a_cell=copied, kept_a_cell=kept)
 
     def run(self, scene: Scene) -> Outcome:

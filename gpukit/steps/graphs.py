@@ -31,9 +31,14 @@ def graph_to_host(backend: Backend, graph: Graph) -> Any:
 
 
 def expected_edges(work: Workload, neighbors_key: str | None, obsp: str | None = None) -> int:
-    """Return the entries of the graph that `read_graph` will find, or else of the largest."""
-    name = obsp or graph_keys(None if neighbors_key == "neighbors" else neighbors_key)[1]
-    return work.edges.get(name, max(work.edges.values(), default=0))
+    """Return a bound on the entries of the graph that `read_graph` will find.
+
+    It is the same before and after `neighbors` has run, so that a plan foresees what is evicted.
+    """
+    _, name, distances = graph_keys(None if neighbors_key == "neighbors" else neighbors_key)
+    if obsp is not None or name not in work.edges:
+        return work.edges.get(obsp or name, max(work.edges.values(), default=0))
+    return max(work.edges[name], 2 * work.edges.get(distances, 0))
 
 
 def read_graph(

@@ -54,7 +54,7 @@ class CpuListSearch:
         self._index.train(centred)
         self._index.add_with_ids(centred, indexed)
 
-    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any]) -> Any:
+    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any], min_recall: float) -> Any:
         search = self._index.quantizer.search
         probed = search(self._points[rows] - self._centre, self._index.nlist)[1]
         homes = search(self._points[neighbors.ravel()] - self._centre, 1)[1]

@@ -2,6 +2,8 @@
 
 All points of a list probe the same nearest lists, so the exact search's kernels run on them at
 full speed. Effort is counted in points scanned and not in lists, which evens out lopsided lists.
+Lists too remote to have held any of a sample's neighbors are skipped, so a small cluster stops at
+its own edge.
 """
 
 from __future__ import annotations
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
 # A thread block with more unproved queries than this is searched again, without float16.
 _MOST_UNPROVED = 16
+# The share of the misses that `min_recall` allows which may be spent on skipping remote lists.
+_REMOTE_MISSES = 0.15
 
 
 class CudaListSearch:
@@ -74,21 +78,38 @@ class CudaListSearch:
         """Note each list's order of probing, and the points it scans before each other list."""
         centroids = centroids.astype(cp.float64)
         self._probed, self._scanned_before = cp.empty((2, len(sizes), len(sizes)), cp.int32)
+        #: Squared gaps between centroids, as multiples of that to the nearest distinct one.
+        self._remoteness, self._reach = cp.empty(self._probed.shape, cp.float32), np.inf
+        norms = (centroids * centroids).sum(axis=1)
         for start in range(0, len(sizes), LISTS_RANKED_AT_ONCE):
             own = cp.arange(start, min(start + LISTS_RANKED_AT_ONCE, len(sizes)))
-            gaps = (centroids * centroids).sum(axis=1) - 2 * centroids[own] @ centroids.T
-            gaps[own - start, own] = -np.inf
+            gaps = norms[own, None] + norms - 2 * centroids[own] @ centroids.T
+            gaps[gaps <= 1e-12 * norms] = 0
+            self._remoteness[own] = gaps / cp.where(gaps > 0, gaps, np.inf).min(
+                axis=1, keepdims=True
+            )
+            gaps[own - start, own] = -1
             probed = self._probed[own] = gaps.argsort(axis=1)
             self._scanned_before[own[:, None], probed] = (
                 sizes[probed].cumsum(axis=1) - sizes[probed]
             )
 
-    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any]) -> Any:
+    def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any], min_recall: float) -> Any:
         own, theirs = (self._list_of_point[self._backend.asarray(it)] for it in (rows, neighbors))
-        return self._backend.to_host(self._scanned_before[own[:, None], theirs]) + 1
+        before, remoteness = (
+            self._backend.to_host(it[own[:, None], theirs])
+            for it in (self._scanned_before, self._remoteness)
+        )
+        self._reach = float(
+            np.quantile(remoteness, 1 - _REMOTE_MISSES * (1 - min_recall), method="higher")
+        )
+        return np.where(remoteness <= self._reach, before + 1, len(self._points))
 
     def run(self, effort: int) -> tuple[Array, Array]:
-        n_probed = (self._scanned_before < max(effort, self._count + 1)).sum(axis=1, dtype=cp.int32)
+        worthwhile = (self._scanned_before < effort) & (self._remoteness <= self._reach)
+        n_probed = (worthwhile | (self._scanned_before <= self._count)).sum(axis=1, dtype=cp.int32)
+        del worthwhile
+        self._reach = np.inf  # A second run means that the first fell short.
         arrays = self._list_of_block, n_probed, self._probed, self._starts
         probes = np.array(
             (*(it.data.ptr for it in arrays), len(n_probed), len(self._order)), PROBES
