@@ -33,11 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _report(arguments: argparse.Namespace) -> int:
     from gpukit.notebook.report import write_report
+    from gpukit.notebook.report_files import Outputs
 
-    write_report(
-        arguments.data, arguments.output, arguments.parameter, progress=sys.stderr.isatty()
-    )
-    print(f"Wrote {arguments.output}")
+    if arguments.overwrite and arguments.results is None:
+        arguments.refuse("--overwrite needs --results")
+    paths = arguments.output, arguments.notebook, arguments.results
+    outputs = Outputs(*paths, overwrite=arguments.overwrite)
+    write_report(arguments.data, outputs, arguments.parameter, progress=sys.stderr.isatty())
+    for path in filter(None, paths):
+        print(f"Wrote {path}")
     return 0
 
 
@@ -105,6 +109,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar=("NAME", "VALUE"),
         help="such as -p min_genes 500 or -p max_pct_mt None; may be repeated",
     )
+    report.add_argument("--notebook", type=Path, metavar="FILE", help="save the executed notebook")
+    report.add_argument(
+        "--results", type=Path, metavar="FILE", help="save the analysed data, as .h5ad or .zarr"
+    )
+    report.add_argument("--overwrite", action="store_true", help="let --results replace a file")
 
     estimate = add("estimate", _estimate, "Show the memory plan; exit with 1 if it does not fit.")
     estimate.add_argument("data", nargs="?", metavar="DATA", help="a file of counts")

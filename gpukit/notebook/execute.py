@@ -48,7 +48,7 @@ def execute(notebook: Any, parameters: dict[str, Any], *, progress: bool) -> Any
         except papermill.PapermillExecutionError as error:
             ours = hasattr(errors, error.ename)
             message = error.evalue if ours else f"{error.ename}: {error.evalue}"
-            raise errors.GpukitError(message) from error
+            raise errors.GpukitError("\n".join(message.strip().splitlines()[:2])) from error
         except DeadKernelError as error:
             raise errors.GpukitError(
                 "The analysis was killed, most likely for lack of memory. Set a lower host_budget."

@@ -33,7 +33,7 @@ class Cloud:
             draws = np.random.default_rng(0).integers(_DRAWS, size=len(placed))
             cells["value"] = (draws * len(colouring) + colouring.codes).astype(np.float64)
         elif colouring is not None:
-            cells["value"] = np.where(np.isfinite(colouring.values), colouring.values, np.nan)
+            cells["value"] = np.where(np.isinf(colouring.values), np.nan, colouring.values)
         else:
             cells["value"] = np.zeros(len(placed), np.float32)
         self._cells = cells if placed.all() else {name: it[placed] for name, it in cells.items()}
@@ -54,7 +54,7 @@ class Cloud:
 
     def pixels(self, x_range: Span, y_range: Span, n_cells: int) -> tuple[NDArray[Any], ...]:
         """Return x, y and two grids: one cell's code or the mean value, and the cells there."""
-        import datashader
+        import datashader  # type: ignore[import-untyped, unused-ignore]
 
         # Fewer cells get larger pixels, or they would look like dust.
         side = min(_MOST_PIXELS, round(1.3 * math.sqrt(n_cells)))

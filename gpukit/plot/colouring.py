@@ -33,7 +33,7 @@ class Measure:
         if not len(known):
             return 0, 1
         low = known.min()
-        above = known[known > low]
+        above = known.compress(known > low)
         high = np.quantile(above[:: len(above) // 100_000 + 1], 0.99) if len(above) else low + 1
         return float(low), float(high)
 

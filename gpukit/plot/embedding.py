@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import holoviews as hv
 import numpy as np
-from bokeh.models import Legend, LegendItem
+from bokeh.models import CustomJS
 from bokeh.palettes import Blues256, YlOrRd9, interp_palette
 from numpy.typing import NDArray
 
@@ -12,7 +12,17 @@ from gpukit.errors import InputError
 from gpukit.plot.cloud import MOST_POINTS, Cloud, Span
 from gpukit.plot.colouring import Measure, read_colouring
 from gpukit.plot.groups import Groups
-from gpukit.plot.style import ACCENT, colour_bar, layer, named_by_code, plain, soften, styled, tags
+from gpukit.plot.style import (
+    ACCENT,
+    colour_bar,
+    layer,
+    legend,
+    named_by_code,
+    plain,
+    soften,
+    styled,
+    tags,
+)
 
 if TYPE_CHECKING:
     from gpukit.dataset.dataset import Dataset
@@ -52,12 +62,15 @@ class _View:
         self._has_pixels = len(places) > MOST_POINTS
         title = plain(_AXIS_NAMES.get(name, name))
         self._axes = [hv.Dimension(it, label=f"{title} {at}") for at, it in enumerate("xy", 1)]
-        self._labels: list[hv.Labels] = []
+        self._marks: list[Any] = []
         self._scale: dict[str, Any] = {}
         self._key: dict[str, Any] = {}
         if isinstance(colouring, Groups):
             self._scale = {"cmap": colouring.colours, "clim": (-0.5, len(colouring) - 0.5)}
-            self._labels = [self._label(colouring)]
+            self._marks = [self._label(colouring)]
+            # Named groups, such as samples, may lie on each other, where labels cannot do.
+            if len(colouring) <= _LONGEST_LEGEND and not all(map(str.isdecimal, colouring.labels)):
+                self._marks.append(self._swatches(colouring))
         elif colouring is not None:
             cmap = "viridis" if colouring.unit is None else _FOR_GENES
             self._scale = {"cmap": cmap, "clim": colouring.limits()}
@@ -71,17 +84,18 @@ class _View:
         layers = [self._pixels(window, n_cells)] if self._has_pixels else []
         layers.append(self._points(np.flatnonzero(in_view if n_cells <= MOST_POINTS else [])))
         return styled(
-            hv.Overlay([*layers, *self._labels]),
+            hv.Overlay([*layers, *self._marks]),
             title="",
             height=500,
-            max_width=760,
+            max_width=880,
             xlim=across,
             ylim=up,
             show_grid=False,
-            show_legend=False,
+            **legend("right", location="top_left", spacing=0)
+            | {"show_legend": len(self._marks) > 1},
             default_tools=["pan", "box_zoom", "wheel_zoom", "save", "reset"],
             active_tools=["box_zoom"],
-            hooks=[soften, self._add_title, self._add_legend],
+            hooks=[soften, self._add_title],
         )
 
     def _points(self, chosen: NDArray[np.intp]) -> hv.Points:
@@ -89,7 +103,8 @@ class _View:
         size = float(np.clip(220 / np.sqrt(len(chosen) + 1), 2.2, 7))
         look = {"color": "value", **self._scale} if self._colouring else {"color": ACCENT}
         look |= {} if self._has_pixels else self._key
-        return layer(points, size=size, line_color=None, **look, **self._hover("@value"))
+        look |= {"size": size, "line_color": None, "show_legend": False}
+        return layer(points, **look, **self._hover("@value"))
 
     def _pixels(self, window: tuple[Span, Span], n_cells: int) -> hv.Image:
         if n_cells > MOST_POINTS:
@@ -102,9 +117,11 @@ class _View:
             "cnorm": "log",
             "clim": (1, max(int(grids[3].max()), 2)),
         }
-        image = hv.Image(grids, self._axes, ["value", "cells"], rtol=0.1)
+        value = hv.Dimension("value", range=look["clim"])
+        image = hv.Image(grids, self._axes, [value, "cells"], rtol=0.1)
         hover = self._hover("@image", ("Cells in this pixel", "@cells{0,0}"))
-        return layer(image, clipping_colors={"NaN": (0, 0, 0, 0)}, **look, **hover)
+        look |= {"clipping_colors": {"NaN": (0, 0, 0, 0)}, "hooks": [_skip_empty_pixels]}
+        return layer(image, **look, **hover)
 
     def _hover(self, field: str, *more: tuple[str, str]) -> dict[str, Any]:
         if isinstance(self._colouring, Groups):
@@ -122,7 +139,7 @@ class _View:
         for code, x, y in self._cloud.centres(len(groups)).head(_MOST_LABELS).itertuples():
             text = groups.labels[code]
             if all(
-                abs(x - other_x) > (right - left) * 0.006 * (len(text) + len(other) + 1)
+                abs(x - other_x) > (right - left) * 0.008 * (len(text) + len(other) + 1)
                 or abs(y - other_y) > (top - bottom) * 0.035
                 for other_x, other_y, other in named
             ):
@@ -135,19 +152,19 @@ class _View:
         if self._colouring is not None and not plot.title:
             plot.state.title.text = plain(self._colouring.name)
 
-    def _add_legend(self, plot: Any, _element: Any) -> None:
-        """Add one for named groups: samples lie on top of each other, and labels cannot do."""
-        groups, figure = self._colouring, plot.state
-        if not isinstance(groups, Groups) or figure.select({"name": "groups"}):
-            return
-        if len(groups) > _LONGEST_LEGEND or all(map(str.isdecimal, groups.labels)):
-            return
-        items = [
-            LegendItem(label={"value": text}, renderers=[figure.scatter([], [], color=colour)])
-            for text, colour in zip(groups.labels, groups.colours, strict=True)
-        ]
-        look = {"border_line_color": None, "label_text_font_size": "11px", "spacing": 0}
-        figure.add_layout(Legend(items=items, name="groups", location="top_left", **look), "right")
+    def _swatches(self, groups: Groups) -> hv.Points:
+        """Return dots of no size, which give the legend its entries."""
+        (left, _), (bottom, _) = self._cloud.extent
+        dots = hv.Points([(left, bottom, it) for it in groups.labels], self._axes, "group")
+        colours = dict(zip(groups.labels, groups.colours, strict=True))
+        return layer(dots, color="group", cmap=colours, size=0, line_color=None)
+
+
+def _skip_empty_pixels(plot: Any, _element: Any) -> None:
+    tool = plot.handles.get("hover")
+    if tool is not None and not tool.filters:
+        code = "export default (args, tool, {value}) => value > 0"
+        tool.filters = {"@cells": CustomJS(code=code)}
 
 
 def _usable(span: Span | None) -> Span | None:

@@ -6,14 +6,14 @@ from typing import Any
 import colorcet
 import numpy as np
 import pandas as pd
-from bokeh.palettes import Set2
+from bokeh.palettes import Dark2, Set2
 from numpy.typing import NDArray
 
 from gpukit.errors import InputError
 
 # Two palettes, so that a sample in a stacked bar is not taken for a cluster.
 _FOR_NUMBERS: list[str] = colorcet.b_glasbey_category10
-_FOR_NAMES: list[str] = [*Set2[7], *colorcet.b_glasbey_bw_minc_20_maxl_70]
+_FOR_NAMES: list[str] = [*Set2[7], *Dark2[7], *colorcet.b_glasbey_bw_minc_20_maxl_70]
 _MISSING_LABEL, _MISSING_COLOUR = "(missing)", "#c5cbd3"
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import holoviews as hv
 import traitlets
+from bokeh.models import Range
 from jupyter_bokeh import BokehModel
 
 from gpukit.plot.style import tidy
@@ -12,14 +13,30 @@ from gpukit.plot.style import tidy
 class LiveFigure(BokehModel):
     """BokehJS must be in the page before it is shown."""
 
+    _behind = False
+
     def __init__(self, figure: Any) -> None:
         self._plot = hv.renderer("bokeh").get_plot(figure)
         super().__init__(tidy(self._plot.state), _view_count=0)
 
+    def _document_patched(self, event: Any) -> None:
+        self._behind |= event.setter is not self
+        super()._document_patched(event)
+
+    def _sync_model(self, widget: Any, content: dict[str, Any], buffers: list[Any]) -> None:
+        """Take only what the user did. The page also echoes each redraw, late and out of date."""
+        if content.get("kind") == "ModelChanged":
+            model = self._document.get_model_by_id(content["model"]["id"])
+            is_watched = model is not None and model._callbacks.get(content["attr"])
+            if not (is_watched or isinstance(model, Range)):
+                return
+        super()._sync_model(widget, content, buffers)
+
     @traitlets.observe("_view_count")
     def _catch_up(self, change: Any) -> None:
-        """Bring a reloaded page up to date: it starts from the state that was first sent."""
-        if change.old is not None and change.new > max(change.old, 1):
+        """Bring a new view up to date: it starts from the state that was last sent whole."""
+        if self._behind and change.new > (change.old or 0):
+            self._behind = False
             self.update_from_model(self._plot.state)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import holoviews as hv
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gpukit.dataset import expression
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _COMFORTABLE_COLUMNS = 50
 _MOST_UNRANKED_ROWS = 60
 _MOST_DOTS = 40_000
+_MOST_GENES = 1000
 _KEY_SHARES = np.array([0.25, 0.5, 0.75, 1.0])
 _AXES = [hv.Dimension("gene", label="Gene"), "group"]
 
@@ -46,17 +48,21 @@ def dot_plot(dataset: "Dataset", key: str, n_genes: int | None) -> hv.Overlay:
             f"The groups or genes of uns[{key!r}] are not in the dataset any more. "
             "Run rank_genes_groups() again."
         )
-    if len(names) * len(rows) > _MOST_DOTS:
+    if len(names) * len(rows) > _MOST_DOTS or len(names) > _MOST_GENES:
         raise InputError(
             f"{len(names):,} genes in {len(rows):,} groups are too many dots to read. Lower "
             "n_genes, or rank fewer groups with rank_genes_groups(groups=...)."
         )
-    profiles = expression.group_profiles(dataset, groups.members(rows))
+    candidates = kept.get_indexer_for(list(names))
+    profiles = expression.group_profiles(dataset, groups.members(rows), candidates)
     # Of genes that share a name, the marker is taken to be the one that differs most.
-    contrast = np.ptp(profiles.means, axis=0)
-    genes = [max(kept.get_indexer_for([name]), key=contrast.__getitem__) for name in names]
-    labels = gene_labels(dataset.var.iloc[genes]).tolist()
-    return _draw(groups, rows, labels, profiles.means[:, genes], profiles.shares[:, genes])
+    contrast = pd.Series(np.ptp(profiles.means, axis=0))
+    best = contrast.groupby(kept[candidates].to_numpy(), sort=False).idxmax().to_numpy()
+    genes = gene_labels(dataset.var.iloc[candidates[best]]).tolist()
+    figure = _draw(groups, rows, genes, profiles.means[:, best], profiles.shares[:, best])
+    if profiles.drawn:
+        return layer(figure, xlabel=f"Gene (in at most {profiles.drawn:,} random cells a group)")
+    return figure
 
 
 def _draw(

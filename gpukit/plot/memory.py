@@ -58,7 +58,7 @@ def planned_and_measured(plan: Plan, history: Sequence[Record]) -> hv.Layout:
             layers.append(_budget_line(budget))
             reach = max(reach, budget)
         panel = _panel(layers, kind, budget, len(planned | measured), 1.05 * reach)
-        panels.append(panel.opts(backend="bokeh", **legend("top")))
+        panels.append(panel.opts(backend="bokeh", legend_offset=(0, 10), **legend("top")))
     layout = hv.Layout(panels).cols(2)
     return layout.opts(backend="bokeh", sizing_mode="stretch_width", shared_axes=False)
 

@@ -79,9 +79,9 @@ def colour_bar(title: str) -> dict[str, Any]:
     return {"colorbar": True, "clabel": title, "colorbar_opts": look}
 
 
-def legend(position: str) -> dict[str, Any]:
+def legend(position: str, **options: Any) -> dict[str, Any]:
     look = {"border_line_color": None, "label_text_font_size": "11px", "padding": 2, "margin": 4}
-    return {"show_legend": True, "legend_position": position, "legend_opts": look}
+    return {"show_legend": True, "legend_position": position, "legend_opts": look | options}
 
 
 def named_by_code(names: list[str]) -> CustomJSHover:

@@ -46,6 +46,7 @@ def test_bad_input_is_named(path, options, capsys):
         [],
         ["report"],
         ["report", "a.h5ad", "--demo"],
+        ["report", "a.h5ad", "--overwrite"],
         ["estimate"],
         ["estimate", "--n-obs", "5"],
         ["estimate", *ATLAS[:-1], "many"],

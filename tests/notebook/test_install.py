@@ -47,7 +47,7 @@ def test_the_installed_wheel_writes_a_report(wheel, simulated, tmp_path):
     assert Path(imported).is_relative_to(site)
 
     simulated.write_h5ad(tmp_path / "counts.h5ad")
-    run(python.with_name("gpukit"), "report", "counts.h5ad", "-o", "report.html", cwd=tmp_path)
+    run(python.with_name("gpukit"), "report", "counts.h5ad", "-p", "umap", "False", cwd=tmp_path)
     assert "cells kept of 600" in (tmp_path / "report.html").read_text("utf-8")
 
 

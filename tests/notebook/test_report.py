@@ -17,6 +17,7 @@ from gpukit.notebook.report import parse_options
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "report.ipynb"
 FILE_NAME = "a 'b' \"c\" {d} $e <i>é.h5ad"
 COLUMN = "<i>$$lane$$ {0}"
+N_FIGURES = 10
 SAMPLES = ["</script><i>one", "<img src=x onerror=alert(1)>", "$$x^2$$ @cells"]
 
 
@@ -26,6 +27,9 @@ def report(simulated, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     adata = simulated.copy()
     adata.obs[COLUMN] = adata.obs.pop("sample").cat.rename_categories(SAMPLES)
+    adata.var_names = [
+        it if it.startswith("MT-") else f"</script><i>{it}" for it in adata.var_names
+    ]
     adata.write_h5ad(folder / FILE_NAME)
 
     kernelspec = {"argv": ["false"], "display_name": "Another Python", "language": "python"}
@@ -38,6 +42,7 @@ def report(simulated, tmp_path_factory):
         (folder / path).write_text(text)
     command = [sys.executable, "-Pc", "import sys, gpukit.cli; sys.exit(gpukit.cli.main())"]
     options = ["-p", "by", COLUMN, "-p", "n_top_genes", "500", "-p", "max_pct_mt", "None"]
+    options += ["--notebook", "{run}.ipynb", "--results", "{it's}.zarr"]
     result = subprocess.run(
         [*command, "report", FILE_NAME, "-o", "{out}.html", *options],
         cwd=folder,
@@ -46,7 +51,8 @@ def report(simulated, tmp_path_factory):
         text=True,
         check=False,
     )
-    assert (result.returncode, result.stdout, result.stderr) == (0, "Wrote {out}.html\n", "")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout == "Wrote {out}.html\nWrote {run}.ipynb\nWrote {it's}.zarr\n"
     return folder / "{out}.html"
 
 
@@ -74,7 +80,8 @@ def opened(report):
 
 def test_the_report_has_every_part(report):
     html = report.read_text("utf-8")
-    for heading in ("Data", "Quality control", "Clusters", "Planned", "Parameters", "Versions"):
+    parts = "Data", "Before filtering", "After filtering", "Embedding", "Clusters", "Markers"
+    for heading in (*parts, "Memory and time", "Parameters", "Versions", "Code"):
         assert f">{heading}<" in html
     assert "cells kept of 600" in html
     assert "<dt>n_top_genes</dt><dd>500</dd>" in html
@@ -83,10 +90,22 @@ def test_the_report_has_every_part(report):
     assert report.stat().st_size < 5e6
 
 
+def test_the_notebook_and_the_results_are_saved(report):
+    notebook = nbformat.read(report.with_name("{run}.ipynb"), 4)
+    nbformat.validate(notebook)
+    assert json.dumps(notebook).count("gpukit-figure") == N_FIGURES
+    assert notebook.metadata.papermill.parameters["by"] == COLUMN
+
+    saved = gk.open(report.with_name("{it's}.zarr"))
+    assert f"<b>{saved.obs['leiden'].nunique()}</b> clusters" in report.read_text("utf-8")
+    assert saved.obsm["X_umap"].shape == (saved.shape[0], 2)
+    assert "rank_genes_groups" in saved.uns
+
+
 def test_every_figure_is_drawn_offline(opened):
     page, errors, requests = opened
     figures = page.locator(".gpukit-figure").all()
-    assert len(figures) == 4
+    assert len(figures) == N_FIGURES
     for figure in figures:
         assert figure.locator("canvas").first.bounding_box()["width"] > 200
     assert errors == []
@@ -118,8 +137,11 @@ def test_the_shown_code_runs(opened, report, monkeypatch):
     page, *_ = opened
     monkeypatch.chdir(report.parent)
     names = {}
-    exec(page.locator("pre").last.inner_text(), names)
+    # UMAP would spend seconds on compiling.
+    exec(page.locator("pre").last.inner_text().replace("ds.umap()", ""), names)
     assert page.locator(".tiles b").first.inner_text() == f"{names['ds'].shape[0]:,}"
+    saved = gk.open("{it's}.zarr")
+    assert names["ds"].obs["leiden"].tolist() == saved.obs["leiden"].tolist()
 
 
 def test_a_failure_is_one_line_and_leaves_the_old_report(tmp_path, capfd):
@@ -134,7 +156,8 @@ def test_a_failure_is_one_line_and_leaves_the_old_report(tmp_path, capfd):
 
 def test_the_demo_says_how_to_make_its_data(tmp_path):
     output = tmp_path / "demo.html"
-    assert main(["report", "--demo", "-o", str(output), "-p", "n_top_genes", "300"]) == 0
+    options = ["-p", "n_top_genes", "300", "-p", "umap", "False"]
+    assert main(["report", "--demo", "-o", str(output), *options]) == 0
     assert "adata = gk.simulate(" in output.read_text("utf-8")
 
 
@@ -151,15 +174,23 @@ def test_a_killed_kernel_is_explained():
         (["-o", "absent/report.html"], "Cannot write"),
         (["-o", "."], "not a file"),
         (["-o", "data.h5ad"], "overwrite its own data"),
+        (["--notebook", "data.h5ad"], "overwrite its own data"),
+        (["--notebook", "report.html"], "their own name"),
+        (["--notebook", "absent/run.ipynb"], "Cannot write"),
+        (["--results", "data.h5ad", "--overwrite"], "overwrite its own data"),
+        (["--results", "earlier.h5ad"], "--overwrite"),
+        (["--results", "results.csv"], ".h5ad or .zarr"),
+        (["--results", "absent/results.zarr"], "does not exist"),
         (["-p", "min_gene", "5"], "no parameter 'min_gene'"),
     ],
 )
 def test_mistakes_are_refused_before_the_work(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("data.h5ad").write_text("counts")
+    Path("earlier.h5ad").write_text("counts")
     assert main(["report", "data.h5ad", *arguments]) == 1
     assert message in capsys.readouterr().err
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["counts"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["counts", "counts"]
 
 
 @pytest.mark.parametrize(
@@ -183,10 +214,14 @@ def test_the_notebook_runs_under_plain_papermill(small, tmp_path, monkeypatch):
     # A kernelspec names `python`, which an activated environment provides.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     adata = small[:, ~small.var_names.str.startswith("MT-")].copy()
-    adata.obs = adata.obs[[]]
+    # More values than a violin plot takes, in a column that papermill reads as a number.
+    adata.obs = adata.obs[[]].assign(**{"2024": adata.obs_names})
     adata.write_h5ad(tmp_path / "bare.h5ad")
     parameters = {"data": str(tmp_path / "bare.h5ad"), "min_genes": 50, "n_top_genes": 200}
+    parameters |= {"by": 2024, "umap": False, "resolution": 1e-6}
     executed = papermill.execute_notebook(NOTEBOOK, None, parameters, progress_bar=False)
     shown = json.dumps([cell.get("outputs") for cell in executed.cells])
-    assert shown.count("gpukit-figure") == 3
+    assert shown.count("gpukit-figure") == 7
     assert shown.count('"gpukit_warning": "No mitochondrial') == 1
+    assert "A figure was left out (qc)" in shown
+    assert "There are no two clusters" in shown

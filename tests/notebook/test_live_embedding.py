@@ -1,0 +1,48 @@
+"""A large embedding in a real JupyterLab, with no set-up call and no network."""
+
+import pytest
+from live_lab import find_chromium, open_notebook
+
+CELL = """
+import anndata, numpy as np, pandas as pd, scipy.sparse
+import gpukit as gk
+
+places = np.random.default_rng(0).uniform(0, 10, (100_000, 2))
+adata = anndata.AnnData(scipy.sparse.csr_matrix(np.ones((100_000, 1))), obsm={"X_umap": places})
+adata.obs["half"] = pd.Categorical(np.where(places[:, 0] < 5, "<i>left", "right"))
+gk.open(adata).plot.embedding("half")
+"""
+DOTS_IN_VIEW = """() => [...Bokeh.index.all_views()]
+    .filter((view) => view.model.type == "GlyphRenderer" && view.plot_view.el.offsetParent)
+    .some((view) => view.model.data_source.data.value?.length > 100)"""
+
+
+@pytest.mark.skipif(find_chromium() is None, reason="needs Chromium on PATH")
+def test_zooming_turns_pixels_into_cells(tmp_path):
+    with open_notebook(tmp_path, [CELL]) as lab:
+        output, mouse = lab.run_cell(0), lab.page.mouse
+        live = output.locator("[class*='-live'] .bk-Figure")
+        live.scroll_into_view_if_needed()
+        assert output.locator(".gpukit-figure").is_hidden()
+        assert not lab.page.evaluate(DOTS_IN_VIEW)
+
+        box = live.bounding_box()
+        for step in range(600):  # Some pixels are empty, and the first moves may come too soon.
+            mouse.move(box["x"] + 150 + step % 30, box["y"] + 150)
+            if lab.page.locator(".bk-tooltip-content", has_text="<i>left").is_visible():
+                break
+        else:
+            pytest.fail("No tooltip names the group.")
+        mouse.down()
+        mouse.move(box["x"] + 250, box["y"] + 250, steps=4)
+        mouse.up()
+        lab.page.wait_for_function(DOTS_IN_VIEW)
+
+        lab.reload()
+        live.wait_for()
+        lab.page.wait_for_function(DOTS_IN_VIEW)
+        assert lab.page.evaluate(
+            "[...Bokeh.index.all_views()].some((view) => view.model.type == 'Legend'"
+            " && view.plot_view.el.offsetParent)"
+        )
+        assert (lab.errors, lab.blocked) == ([], [])
