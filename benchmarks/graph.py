@@ -90,7 +90,7 @@ def report_jaccard(ds):
             directions = int(other in lists[row]) + int(row in lists[other])
             expected = shared / (2 * lists.shape[1] - shared) * directions / 2
             worst = max(worst, abs(weights.get(other, 0) - expected))
-    print(f"  {ds.uns['neighbors']['algorithm']}, 200 rows within {worst:.1e} of a count")
+    print(f"  {ds.uns['neighbors']['algorithm']}; 200 rows within {worst:.1e} of a count")
 
 
 def compare_with_igraph(ds):
@@ -98,10 +98,8 @@ def compare_with_igraph(ds):
         with gk.settings.override(backend=backend):
             started = time.perf_counter()
             modularity = ds.leiden().uns["leiden"]["modularity"]
-        seconds, clusters = time.perf_counter() - started, ds.obs["leiden"].nunique()
-        print(
-            f"  200,000 cells on {backend}: Q {modularity:.5f}, {clusters} clusters, {seconds:.2f} s"
-        )
+        seconds = time.perf_counter() - started
+        print(f"  200,000 cells on {backend}: Q {modularity:.5f}, {seconds:.2f} s")
 
 
 def draw(ds, path):

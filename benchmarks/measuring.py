@@ -34,7 +34,7 @@ def driver_peak():
     start, seen = pynvml.nvmlDeviceGetMemoryInfo(card).used, SimpleNamespace(bytes=0)
 
     def poll():
-        while not finished.wait(0.005):
+        while not finished.wait(0.02):
             seen.bytes = max(seen.bytes, pynvml.nvmlDeviceGetMemoryInfo(card).used - start)
 
     poller = threading.Thread(target=poll)

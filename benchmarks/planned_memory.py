@@ -1,14 +1,18 @@
 """Running the standard workflow beside its plans: one made on opening, one after the filters."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import workloads
+from measuring import driver_peak
 
 import gpukit as gk
 from gpukit.dataset import events
+from gpukit.device.hardware import find_gpus
 from gpukit.device.host import measure_growth
 
 PARAMETERS = {"min_genes": workloads.MIN_GENES}
@@ -52,8 +56,9 @@ def run_planned(label, path, *, stop_at_pca=False, verbose=False, **settings):
         if record.name == "pca" and stop_at_pca:
             raise ReachedPcaError
 
+    watch_driver = driver_peak if find_gpus() else lambda: nullcontext(SimpleNamespace(bytes=0))
     events.listeners.append(on_step)
-    with gk.settings.override(**settings), measure_growth() as growth:
+    with gk.settings.override(**settings), measure_growth() as growth, watch_driver() as driver:
         started = time.perf_counter()
         ds = gk.open(path)
         opened = time.perf_counter()
@@ -70,7 +75,8 @@ def run_planned(label, path, *, stop_at_pca=False, verbose=False, **settings):
     print(
         f"{label} {settings}: to PCA {marks['pca']:.2f} s, to {ds.history[-1].name} "
         f"{max(marks.values()):.2f} s, plan {planning:.2f} s; peak {peak / 1e9:.2f} GB on the "
-        f"device, process grew {growth.peak_bytes / 1e9:.2f} GB; {ds.residency}"
+        f"device ({driver.bytes / 1e9:.2f} by the driver), "
+        f"process grew {growth.peak_bytes / 1e9:.2f} GB; {ds.residency}"
     )
     print("   s:", ", ".join(f"{record.seconds:.2f}" for record in ds.history))
     for place in ALLOWED if peak else ["host"]:

@@ -36,6 +36,8 @@ def workload(store: Store, now: Annotations, backend: str) -> Workload:
         cells=len(kept.obs),
         genes=len(kept.var),
         bytes_a_cell=sum(map(columns.nbytes, by_cell)) / len(kept.obs),
+        seen=store.values is not None,
+        scaled=now.state.scaling is not None,
         marked={name: int(var[name].sum()) for name, it in var.dtypes.items() if it.kind == "b"},
         widths={name: it.shape[1] for name, it in now["obsm"].items() if it.ndim == 2},
         edges={name: int(it.size) for name, it in now["obsp"].items()},

@@ -58,7 +58,7 @@ def make_plan(
         peaks.append((device, share.peak.host - share.host_blocks + on_host - unread))
         result_bytes, work = (
             result_bytes + need.kept * (step.name not in repeated),
-            step.after(work),
+            step.after(replace(work, seen=work.seen or need.reads_counts)),
         )
 
     # The step that lacks most is named, so that the memory it asks for would do for all.

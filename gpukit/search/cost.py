@@ -41,7 +41,7 @@ def search_bytes(backend: str, shape: SearchShape, algorithm: str, *, converted:
     if algorithm == "ivf":
         lists = shape.centroids + shape.centroids // shapes.LONGEST_LIST + 1
         places += lists * QUERIES_A_BLOCK
-        ranking = 15 * lists**2 + 8 * places
+        ranking = 18 * lists**2 + 8 * places
         sample = min(shape.size, shapes.SAMPLES_A_CENTROID * shape.centroids) * shape.dims
         scores = min(shapes.SCORE_BYTES, 4 * shape.size * (lists + shape.dims))
         ordering = max(48 * shape.size, 56 * lists * min(lists, shapes.LISTS_RANKED_AT_ONCE))

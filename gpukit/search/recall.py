@@ -25,7 +25,8 @@ def approximate_neighbors(
     backend: Backend, points: Array, count: int, min_recall: float, seed: int
 ) -> tuple[Array, Array, float]:
     """Return ids, distances, and their recall on cells that had no part in choosing the effort."""
-    rng, size = np.random.default_rng(seed), len(points)
+    # A stream of its own, or the sample would be the very cells that the lists were fitted to.
+    rng, size = np.random.default_rng([seed, 1]), len(points)
 
     def exact_sample() -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         rows = rng.choice(size, min(size, _SAMPLE), replace=False)
@@ -48,7 +49,7 @@ def approximate_neighbors(
         del ids, distances
         if effort >= size:
             return *backend.nearest(points, count, None), 1.0
-        effort *= 2
+        effort += (effort + 1) // 2
 
 
 def _least_effort(efforts: NDArray[Any], min_recall: float) -> int:

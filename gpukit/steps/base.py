@@ -105,6 +105,9 @@ class Workload:
     genes: int
     #: Host bytes that the annotations take for each kept cell; a filter copies them.
     bytes_a_cell: float = 0
+    #: Whether a pass has seen every value, and whether the values are scaled.
+    seen: bool = False
+    scaled: bool = False
     #: How many genes each boolean column of `var` marks.
     marked: Mapping[str, int] = field(default_factory=dict)
     #: The width of each array in `obsm`.

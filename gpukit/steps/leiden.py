@@ -49,7 +49,7 @@ class Leiden(Step):
         kept = 4 * work.n_obs
         if work.backend == "cpu":
             return Footprint(0, 140 * edges + 200 * work.cells + kept, kept, reads_counts=False)
-        device = 60 * edges + 96 * work.cells + 2**20
+        device = 64 * edges + 96 * work.cells + 2**20
         return Footprint(device, 40 * work.n_obs, kept, reads_counts=False)
 
     def run(self, scene: Scene) -> Outcome:

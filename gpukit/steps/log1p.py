@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
+from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Step
@@ -14,7 +15,6 @@ from gpukit.steps.scale import with_new_values
 from gpukit.steps.scratch import summing
 
 if TYPE_CHECKING:
-    from gpukit.engine.budget import Footprint
     from gpukit.steps.base import Outcome, Scene, Workload
 
 
@@ -31,7 +31,9 @@ class Log1p(Step):
             raise InputError(f"base must be above 1, not {self.base!r}.")
 
     def footprint(self, work: Workload) -> Footprint:
-        # It makes a pass when it is the first step, and when `scale` has to follow a new base.
+        # It makes a pass only as the first step, and when `scale` has to follow a new base.
+        if work.seen and not work.scaled:
+            return Footprint(reads_counts=False)
         return summing(work, a_cell=60, a_gene=32, host_a_cell=16, kept_a_cell=0)
 
     def run(self, scene: Scene) -> Outcome:

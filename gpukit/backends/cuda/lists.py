@@ -108,6 +108,9 @@ class CudaListSearch:
     def run(self, effort: int) -> tuple[Array, Array]:
         worthwhile = (self._scanned_before < effort) & (self._remoteness <= self._reach)
         n_probed = (worthwhile | (self._scanned_before <= self._count)).sum(axis=1, dtype=cp.int32)
+        # A launch lasts as long as its slowest thread block, so like ones go together.
+        scanned = (self._scanned_before * worthwhile).max(axis=1)
+        by_work = scanned[self._list_of_block].argsort()
         del worthwhile
         self._reach = np.inf  # A second run means that the first fell short.
         arrays = self._list_of_block, n_probed, self._probed, self._starts
@@ -115,7 +118,7 @@ class CudaListSearch:
             (*(it.data.ptr for it in arrays), len(n_probed), len(self._order)), PROBES
         )
         search = Search(self._backend, self._points, self._count, self._order)
-        unproved = search.on_tensor_cores(probes).reshape(-1, QUERIES_A_BLOCK)
+        unproved = search.on_tensor_cores(probes, by_work).reshape(-1, QUERIES_A_BLOCK)
         filled = (self._order >= 0).reshape(unproved.shape).sum(axis=1)
         again = unproved.sum(axis=1) * QUERIES_A_BLOCK > _MOST_UNPROVED * filled
         search.directly(again.repeat(QUERIES_A_BLOCK), probes)

@@ -46,8 +46,11 @@ class Search:
         self.distances = cp.empty((shape.size, count), cp.float32)
         self.everywhere = np.array((0, 0, 0, 0, 1, len(order)), PROBES)
 
-    def on_tensor_cores(self, probes: Any) -> Array:
-        """Search for every point; return a mask of the places where the result is not proved."""
+    def on_tensor_cores(self, probes: Any, blocks: Array) -> Array:
+        """Search for every point; return a mask of the places where the result is not proved.
+
+        `blocks` numbers the thread blocks' worth of places, in the order in which to run them.
+        """
         shape, points, order = self._shape, self._points, self._order
         if shape.dims <= MOST_DIRECT_DIMS:
             return order >= 0
@@ -66,20 +69,26 @@ class Search:
         constants = {"OCTETS": shape.octets, "KEPT": shape.kept, "PORTABLE": self._backend.portable}
         search = kernel("search_tensor.cu", "search_tensor", **constants)
         unproved = cp.zeros(len(order), cp.bool_)
+        places = cp.arange(len(order), dtype=cp.int32).reshape(-1, QUERIES_A_BLOCK)[blocks].ravel()
         with progress.track(len(order)) as advance:
             for start in range(0, len(order), len(self._lists)):
-                queries = cp.arange(
-                    start, min(start + len(self._lists), len(order)), dtype=cp.int32
-                )
+                queries = places[start : start + len(self._lists)]
                 grid = (len(queries) // QUERIES_A_BLOCK,)
                 launch(
-                    search, grid, QUERIES_A_BLOCK, rounded, base_scores, probes, start, self._lists
+                    search,
+                    grid,
+                    QUERIES_A_BLOCK,
+                    rounded,
+                    base_scores,
+                    probes,
+                    queries,
+                    self._lists,
                 )
                 self._rerank(queries, shares=1)
                 launch_flat(
                     kernel("search_exact.cu", "prove"),
                     len(queries),
-                    *(order, shape.dims, start, len(queries), self._lists, shape.list_length),
+                    *(order, shape.dims, queries, len(queries), self._lists, shape.list_length),
                     *(shape.kept, shape.count, self.distances, base_scores, errors),
                     *(gain, largest_norm, unproved),
                 )
@@ -137,7 +146,8 @@ def nearest(
     order[: len(points)] = scattered_order(len(points))
     search = Search(backend, points, count, order)
     if rows is None:
-        search.directly(search.on_tensor_cores(search.everywhere), search.everywhere)
+        blocks = cp.arange(len(order) // QUERIES_A_BLOCK)
+        search.directly(search.on_tensor_cores(search.everywhere, blocks), search.everywhere)
         return search.ids, search.distances
     chosen, wanted = backend.asarray(rows), cp.zeros(len(points) + 1, cp.bool_)
     wanted[chosen + 1] = True

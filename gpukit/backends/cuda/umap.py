@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpukit.backends.protocol import Array, Graph, UmapOptions
 
 _FORCES = np.dtype([(name, "f4") for name in ("a", "b", "gamma", "step")])
-_SIDE = 10
+_SIDE, _JITTER = 10, 3e-3
 _ROUNDS, _DEGREE = 6, 16
 # Modes of the graph with eigenvalues below this are damped.
 _CUTOFF = 0.98
@@ -30,8 +30,11 @@ def embed(backend: CudaBackend, graph: Graph, start: Array, options: UmapOptions
         now = _smoothest_modes(graph, now)
     low, high = (cp.stack([extreme(column) for column in now.T]) for extreme in (cp.min, cp.max))
     now = (now - low) * (_SIDE / cp.maximum(high - low, 1e-30))
-    # Cells in the very same place feel no force between them.
-    now += 1e-3 * cp.random.default_rng(options.seed).standard_normal(now.shape, cp.float32)
+    seed, jitter = (
+        np.uint32(options.seed * 0x9E3779B1 % 2**32),
+        kernel("umap.cu", "jitter", DIMS=now.shape[1]),
+    )
+    launch_flat(jitter, now.size, now, np.int64(now.size), seed, np.float32(_JITTER))
 
     run_epoch = kernel("umap.cu", "umap_epoch", DIMS=now.shape[1])
     to_rate, spare = np.float32(1 / float(graph.weights.max())), cp.empty_like(now)
@@ -43,7 +46,7 @@ def embed(backend: CudaBackend, graph: Graph, start: Array, options: UmapOptions
                 run_epoch,
                 graph.size,
                 *(graph.offsets, graph.indices, graph.weights, graph.size, to_rate, epoch, forces),
-                *(options.negatives, np.uint32(options.seed * 0x9E3779B1 % 2**32), now, spare),
+                *(options.negatives, seed, now, spare),
             )
             now, spare = spare, now
             backend.keep_pace()

@@ -73,12 +73,12 @@ KERNEL rerank(const float* __restrict__ points, const int* __restrict__ order, i
 // Suppose one were. Then its norm is at most the query's plus that distance, which bounds both its
 // rounding to float16 and the error of its score. Its score was at most the bar, so its distance
 // has a lower bound. If that bound is past the last neighbor, there is no such point.
-KERNEL prove(const int* order, int dims, int first_query, int n_queries, const Candidate* lists,
+KERNEL prove(const int* order, int dims, const int* queries, int n_queries, const Candidate* lists,
              int list_length, int kept, int count, const float* distances, const float* base_scores,
              const float* errors, float gain, double largest_norm, bool* unproved) {
     const i64 query = thread_in_grid();
     if (query >= n_queries) return;
-    const i64 place = first_query + query;
+    const i64 place = queries[query];
     if (order[place] < 0) return;
     const double ulp = 0x1p-23, half_rounding = 0x1p-11, slack = 1 + 0x1p-9;
     const double bar = lists[query * list_length + kept].score;

@@ -61,13 +61,14 @@ INLINE void await_copies() {
     __syncthreads();
 }
 
+// `places` are the queries, in runs of 256 that begin at a multiple of it.
 KERNEL __launch_bounds__(THREADS, 2)
 search_tensor(const uint4* __restrict__ rounded, const float* __restrict__ base_scores, Probes probes,
-              int first_query, Candidate* lists) {
+              const int* __restrict__ places, Candidate* lists) {
     __shared__ uint4 staged[2][STAGE];
     __shared__ uint4 staged_bases[2][TILES_A_STAGE * 16];
     const int lane = lane_id();
-    const int in_launch = warp_in_grid() * QUERIES_A_WARP, query = first_query + in_launch;
+    const int in_launch = warp_in_grid() * QUERIES_A_WARP, query = places[in_launch];
     Shortlists<ROWS> shortlists(lists + (i64)in_launch * LIST_LENGTH);
 
     uint4 queries[ROWS][HELD_GROUPS];

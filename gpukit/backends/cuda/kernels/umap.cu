@@ -83,3 +83,9 @@ KERNEL diffuse(const i64* offsets, const int* __restrict__ indices, const float*
         out[cell].at[d] = gain * mean + keep * now[cell].at[d] + fade * out[cell].at[d];
     }
 }
+
+// Cells in the very same place feel no force between them, so each is moved a little.
+KERNEL jitter(float* coordinates, i64 size, u32 seed, float width) {
+    const i64 at = thread_in_grid();
+    if (at < size) coordinates[at] += width * 0x1p-32f * scramble(scramble(at) + seed);
+}
