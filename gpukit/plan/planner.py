@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from gpukit.engine.budget import Budget, CountsSize
     from gpukit.steps.base import Step, Workload
 
+# Code that a step loads or compiles when a process first runs it shows up as that step's memory.
+_FIRST_USE_BYTES = 200_000_000
+
 
 def make_plan(
     steps: Sequence[Step],
@@ -35,6 +38,7 @@ def make_plan(
 
     peaks, shares = [], []
     on_device = on_host = 0
+    first_use = 0 if work.seen else _FIRST_USE_BYTES
     staying: list[tuple[int, int]] = []
     for step in steps:
         need = step.footprint(work)
@@ -55,7 +59,8 @@ def make_plan(
             on_device = min(on_device, share.device_blocks)
             on_host = min(on_host, max(budget.host - share.least.host, 0))
         device = share.peak.device - share.device_blocks + on_device
-        peaks.append((device, share.peak.host - share.host_blocks + on_host - unread))
+        host = share.peak.host - share.host_blocks + on_host - unread
+        peaks.append((device, max(host, min(host + first_use, budget.host))))
         result_bytes, work = (
             result_bytes + need.kept * (step.name not in repeated),
             step.after(replace(work, seen=work.seen or need.reads_counts)),

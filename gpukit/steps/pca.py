@@ -62,8 +62,10 @@ class Pca(Step):
         )
         tiling = 4 * rows * width + 12 * work.n_obs + 64 * work.n_vars
         if forms_gram(work.cells, genes):
-            # cuSOLVER takes a copy and room for four more; LAPACK works in place.
-            solving = max(tiling + 12 * width**2, (56 if work.backend == "cuda" else 16) * width**2)
+            # A GPU widens each tile to float64, and cuSOLVER takes five more matrices.
+            on_gpu = work.backend == "cuda"
+            summing = tiling + 12 * width**2 + 8 * rows * width * on_gpu
+            solving = max(summing, (56 if on_gpu else 20) * width**2)
         else:
             vectors = basis_size(count, genes)
             solving = tiling + 20 * (rows + width) * vectors // 8
