@@ -10,7 +10,7 @@ export DATA
 SETUP = "$(PYTHON)" scripts/setup_env.py "$(VENV)" --cuda-extra "$(CUDA_EXTRA)"
 BIN = "$(VENV)"/bin
 
-.PHONY: demo test lint test-env
+.PHONY: demo lab test lint test-env
 
 demo:
 	@$(SETUP)
@@ -19,6 +19,10 @@ ifeq ($(DATA),)
 else
 	$(BIN)/gpukit report -o report.html -- "$$DATA"
 endif
+
+lab:
+	@$(SETUP)
+	$(BIN)/jupyter-lab --ServerApp.root_dir=. notebooks/quick_start.ipynb
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

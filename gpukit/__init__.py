@@ -1,8 +1,9 @@
 """Single-cell analysis on any GPU, or none."""
 
-from gpukit.checkup import doctor
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from gpukit.config import settings
-from gpukit.dataset import Dataset, open
 from gpukit.errors import (
     DeviceError,
     GpukitError,
@@ -11,9 +12,42 @@ from gpukit.errors import (
     MemoryBudgetError,
     VerificationError,
 )
-from gpukit.plan.hypothetical import estimate
-from gpukit.plan.plan import Plan
+
+# Not lazy, since importing the module of this name would then hide the function.
 from gpukit.simulate import simulate
+
+#: The module of each name that is imported on first use, so that `%load_ext gpukit` is quick.
+_LAZY = {
+    "Dataset": "gpukit.dataset",
+    "Plan": "gpukit.plan.plan",
+    "doctor": "gpukit.checkup",
+    "estimate": "gpukit.plan.hypothetical",
+    "open": "gpukit.dataset",
+}
+
+if TYPE_CHECKING:
+    from gpukit.checkup import doctor
+    from gpukit.dataset import Dataset, open
+    from gpukit.plan.hypothetical import estimate
+    from gpukit.plan.plan import Plan
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'gpukit' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_LAZY[name]), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Add `%gpukit` and `%%gpukit_profile`. IPython calls this for `%load_ext gpukit`."""
+    from gpukit.notebook.magics import GpukitMagics
+
+    shell.register_magics(GpukitMagics)
+
 
 __all__ = [
     "Dataset",

@@ -1,0 +1,1 @@
+"""What the dashboard and the magics both show: small tables, and the memory in use."""

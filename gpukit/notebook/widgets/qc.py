@@ -1,0 +1,154 @@
+"""The QC panel: thresholds, the cells that they would keep, and Apply and Undo."""
+
+from functools import reduce
+from html import escape
+
+import ipywidgets as widgets
+import numpy as np
+
+from gpukit.dataset.history import Record
+from gpukit.dataset.qc_preview import QcPreview, state_of
+from gpukit.notebook.widgets import parts
+from gpukit.notebook.widgets.job import Call
+from gpukit.notebook.widgets.samples import SampleTable
+from gpukit.notebook.widgets.session import Session
+from gpukit.notebook.widgets.tally import Tally
+from gpukit.notebook.widgets.threshold import DEVIATIONS, Threshold
+
+
+class QcPanel:
+    """Sliders only change the preview. The dataset changes with Apply."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._ds, on = session, session.ds, session.handler
+        self._preview: QcPreview | None = None
+        self._previewed: object = None
+        self._thresholds: dict[str, Threshold] = {}
+        self._tally = Tally(len(state_of(self._ds).base.obs))
+        #: Where in the history each Apply began, and its calls, which Undo takes back together.
+        self._applies: dict[int, list[Call]] = {}
+
+        self._measure = parts.button(
+            "Measure cells",
+            on(lambda: session.job.start([("calculate_qc_metrics", {})])),
+            "Run calculate_qc_metrics",
+            main=True,
+        )
+        suggest = parts.button(
+            "Suggest",
+            on(self._suggest),
+            f"Set the thresholds {DEVIATIONS} median absolute deviations from the median",
+        )
+        self._apply = parts.button("Apply", on(self._start_apply), "Filter the cells", main=True)
+        self._undo = parts.button(
+            "Undo", on(self._start_undo), "Go back to before the last filter of cells"
+        )
+        self._count, self._remarks = widgets.HTML(_dom_classes=["gk-grow"]), widgets.HTML()
+        self._cards, self._samples = parts.row(css="gk-cards"), SampleTable(session, self._tally)
+        hint = "Measure each cell's counts and genes, to choose thresholds on their histograms."
+        self._before = parts.column(
+            widgets.HTML(parts.note(hint, "hint")), self._measure, css="gk-start"
+        )
+        self._after = parts.column(
+            parts.row(self._count, suggest, self._undo, self._apply),
+            self._cards,
+            self._remarks,
+            self._samples.widget,
+        )
+        self.widget = parts.column(self._before, self._after, css="gk-panel")
+
+    def refresh(self) -> None:
+        if not self._session.job.running:
+            self._follow_dataset()
+        parts.show(self._before, visible=not self._thresholds)
+        parts.show(self._after, visible=bool(self._thresholds))
+        self._enable_buttons()
+
+    def _follow_dataset(self) -> None:
+        state = state_of(self._ds)
+        measured = state.made.get(("obs", "total_counts")), state.made.get(("obs", "pct_counts_mt"))
+        if (state.filters, measured) != self._previewed:
+            self._preview = QcPreview(self._ds)
+            self._previewed = state.filters, measured
+            earlier, self._thresholds = self._thresholds, {}
+            for measure in self._preview.measures:
+                threshold = earlier.get(measure.column)
+                if threshold and threshold.measure.snapshot is measure.snapshot:
+                    earlier.pop(measure.column).follow(measure)
+                else:
+                    threshold = Threshold(measure, self._tally, self._session, self._redraw)
+                self._thresholds[measure.column] = threshold
+            self._cards.children = [it.widget for it in self._thresholds.values()]
+            parts.close_all(*(it.widget for it in earlier.values()))
+            self._remarks.value = "".join(parts.note(it, "hint") for it in self._list_remarks())
+        if self._thresholds:
+            self._samples.refresh()
+            self._redraw()
+
+    def _list_remarks(self) -> list[str]:
+        assert self._preview is not None
+        remarks = [f"Also filtered by: {it}" for it in self._preview.other_filters]
+        if "pct_counts_mt" not in self._thresholds:
+            remarks.append("No mitochondrial genes were found, so there is no threshold on them.")
+        return remarks
+
+    def _redraw(self) -> None:
+        assert self._preview is not None
+        verdicts = (it.passes for it in self._thresholds.values())
+        self._tally.keep(reduce(np.logical_and, verdicts, self._preview.other_passes))
+        for threshold in self._thresholds.values():
+            threshold.redraw()
+        kept, total = self._tally.n_kept, self._tally.n_cells
+        pending = (
+            f"Not applied yet: the dataset has {self._ds.shape[0]:,}." if self._is_pending() else ""
+        )
+        self._count.value = (
+            f'<div class="gk-count"><b>{kept:,}</b> of {total:,} cells kept · '
+            f"{total - kept:,} lost ({1 - kept / total:.1%})<span>{escape(pending)}</span></div>"
+        )
+        self._samples.redraw()
+        self._enable_buttons()
+
+    def _enable_buttons(self) -> None:
+        busy = self._measure.disabled = self._session.job.running
+        self._apply.disabled = busy or not self._is_pending() or not self._tally.n_kept
+        self._undo.disabled = busy or self._last_filter() is None
+
+    def _is_pending(self) -> bool:
+        return any(it.limits != it.measure.standing for it in self._thresholds.values())
+
+    def _calls(self) -> list[Call]:
+        limits = {column: it.limits for column, it in self._thresholds.items()}
+        return [("filter_cells", it) for it in self._preview.calls(limits)] if self._preview else []
+
+    def _suggest(self) -> None:
+        for threshold in self._thresholds.values():
+            threshold.suggest()
+        self._redraw()
+
+    def _start_apply(self) -> None:
+        if not self._session.job.running and (calls := self._calls()):
+            self._applies[len(self._ds.history)] = calls
+            self._session.job.start(calls)
+
+    def _start_undo(self) -> None:
+        if (step := self._last_filter()) is not None:
+            self._session.job.start([("rewind", {"step": step})])
+
+    def _last_filter(self) -> int | None:
+        """Find the last filter of cells in the history, or the start of the Apply it is part of."""
+        history = self._ds.history
+        # Steps that came with a written file cannot be taken back.
+        own = range(len(history) - len(self._ds._stages), len(history))
+        ends = [at for at in own if history[at].name in ("filter_cells", "subset")]
+        if not ends or history[ends[-1]].name == "subset":
+            return None
+        for start, calls in self._applies.items():
+            records = history[start : ends[-1] + 1]
+            if 0 < len(records) <= len(calls) and all(map(_made_by, records, calls)):
+                return start
+        return ends[-1]
+
+
+def _made_by(record: Record, call: Call) -> bool:
+    return record.name == call[0] and call[1].items() <= record.params.items()

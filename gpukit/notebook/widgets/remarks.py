@@ -1,0 +1,37 @@
+"""The warnings and notices of one thread, which would otherwise land in some unrelated cell."""
+
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_log = logging.getLogger("gpukit")
+
+
+@contextmanager
+def remarks_of_this_thread() -> Iterator[list[str]]:
+    """Collect them. `warnings.catch_warnings` would take those of cells that run meanwhile, too."""
+    remarks: list[str] = []
+    thread, show_elsewhere = threading.current_thread(), warnings.showwarning
+
+    def show(message: Any, *args: Any, **kwargs: Any) -> None:
+        if threading.current_thread() is thread:
+            remarks.append(str(message))
+        else:
+            show_elsewhere(message, *args, **kwargs)
+
+    def let_through(record: logging.LogRecord) -> bool:
+        if ours := threading.current_thread() is thread and record.levelno >= logging.WARNING:
+            remarks.append(record.getMessage())
+        return not ours
+
+    warnings.showwarning = show
+    _log.addFilter(let_through)
+    try:
+        yield remarks
+    finally:
+        _log.removeFilter(let_through)
+        if warnings.showwarning is show:
+            warnings.showwarning = show_elsewhere

@@ -1,0 +1,168 @@
+"""The figures of the Graph panel. Those that read the counts are built in the background."""
+
+from typing import Any
+
+import ipywidgets as widgets
+
+from gpukit.dataset import Dataset
+from gpukit.dataset.qc_preview import state_of
+from gpukit.notebook.widgets import parts
+from gpukit.notebook.widgets.figure import Slot
+from gpukit.notebook.widgets.job import Call
+from gpukit.notebook.widgets.session import Session
+
+_MARKERS = "rank_genes_groups"
+#: A pass over this many entries is too short to need a button.
+_FEW_ENTRIES = 20_000_000
+
+
+def _version(ds: Dataset, *keys: tuple[str, Any]) -> tuple[Any, ...]:
+    """Return something that changes when these results do, or the names of their groups."""
+    state = state_of(ds)
+    columns = [ds.obs[name] for slot, name in keys if slot == "obs" and name in ds.obs]
+    kinds = [tuple(it.cat.categories) for it in columns if it.dtype == "category"]
+    present = [name in getattr(ds, slot) for slot, name in keys]
+    return state.kept, *keys, *map(state.made.get, keys), *present, *kinds
+
+
+class EmbeddingView:
+    """The cells, coloured by a column or a gene."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._ds, on = session, session.ds, session.handler
+        self._column = widgets.Dropdown(description="Colour by")
+        self._column.observe(on(self._on_column), "value")
+        self._gene = widgets.Text(placeholder="or a gene", continuous_update=False)
+        self._gene.observe(on(self._on_gene), "value")
+        self._slot, self._had_clusters = Slot(), False
+        #: The figure of a gene, with the version of the dataset that it was drawn from.
+        self._of_gene: tuple[object, Any] | None = None
+        title = parts.heading("Embedding", css="gk-grow")
+        self.widget = parts.column(
+            parts.row(title, self._column, self._gene.add_class("gk-short")), self._slot.widget
+        )
+
+    def refresh(self) -> None:
+        ds, busy = self._ds, self._session.job.running
+        self._column.disabled = self._gene.disabled = busy or self._basis() is None
+        if busy:
+            return
+        numbers = [name for name, it in ds.obs.dtypes.items() if it.kind in "fiu"]
+        names = ["leiden"] * ("leiden" in ds.obs) + parts.group_columns(ds.obs) + numbers
+        names = [name for name in dict.fromkeys(names) if isinstance(name, str)]
+        new_clusters = "leiden" in names and not self._had_clusters
+        self._had_clusters = "leiden" in names
+        if self._of_gene and self._of_gene[0] != self._version(self._gene.value.strip()):
+            self._of_gene, self._gene.value = None, ""
+        keep = self._column.value in names and not new_clusters
+        chosen = self._column.value if keep else next(iter(names), None)
+        parts.offer(self._column, [(it, it) for it in names], None if self._of_gene else chosen)
+
+        basis, drawn = self._basis(), self._of_gene
+        if basis is None:
+            self._slot.show("none", lambda: "Press Run to cluster and embed the cells.")
+        elif drawn:
+            self._slot.show(drawn[0], lambda: drawn[1])
+        else:
+            self._slot.show(self._version(chosen), lambda: ds.plot.embedding(chosen, basis=basis))
+
+    def _basis(self) -> str | None:
+        return next((it for it in ("umap", "pca") if f"X_{it}" in self._ds.obsm), None)
+
+    def _version(self, colour: str | None) -> object:
+        return _version(self._ds, ("obsm", f"X_{self._basis()}"), ("obs", colour))
+
+    def _on_column(self) -> None:
+        if not self._session.redrawing:
+            self._of_gene, self._gene.value = None, ""
+            self._session.changed()
+
+    def _on_gene(self) -> None:
+        gene, basis = self._gene.value.strip(), self._basis()
+
+        def draw() -> None:
+            figure = self._ds.plot.embedding(gene, basis=str(basis))
+            self._of_gene = self._version(gene), figure
+
+        if gene and basis:
+            self._session.job.start([], draw)
+        elif not self._session.redrawing:
+            self._session.changed()
+
+
+class ClusterView:
+    """The sizes of the clusters, whole or split by a column."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._ds = session, session.ds
+        self._by, self._slot = widgets.Dropdown(description="Split by"), Slot()
+        self._by.observe(session.handler(self._draw), "value")
+        title = parts.heading("Cluster sizes", css="gk-grow")
+        self.widget = parts.column(parts.row(title, self._by), self._slot.widget)
+
+    def refresh(self) -> None:
+        self._by.disabled = self._session.job.running
+        if not self._session.job.running:
+            names = [it for it in parts.group_columns(self._ds.obs) if it != "leiden"]
+            chosen = self._by.value if self._by.value in names else ""
+            parts.offer(self._by, [("nothing", ""), *((it, it) for it in names)], chosen)
+            parts.show(self.widget, visible="leiden" in self._ds.obs)
+            self._draw()
+
+    def _draw(self) -> None:
+        ds, by = self._ds, self._by.value or None
+        version = _version(ds, ("obs", "leiden"), ("obs", by))
+        self._slot.show(version, lambda: ds.plot.cluster_sizes(by=by) if "leiden" in ds.obs else "")
+
+
+class MarkerView:
+    """The genes that mark each cluster."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._ds = session, session.ds
+        self._method = widgets.Dropdown(
+            description="Test", options=["t-test", "t-test_overestim_var", "wilcoxon"]
+        )
+        self._find = parts.button(
+            "Markers", session.handler(self._start), "Rank the genes of each cluster, and draw them"
+        )
+        self._slot = Slot()
+        self._seen: object = None
+        self._drawn: tuple[object, Any] | None = None
+        title = parts.heading("Markers", css="gk-grow")
+        self.widget = parts.column(parts.row(title, self._method, self._find), self._slot.widget)
+
+    def refresh(self) -> None:
+        ds = self._ds
+        self._find.disabled = self._session.job.running
+        if self._session.job.running:
+            return
+        parts.show(self.widget, visible="leiden" in ds.obs or self._ranked_with() is not None)
+        version, method = self._version(), self._ranked_with()
+        if version != self._seen and method in self._method.options:
+            self._method.value = method
+        self._seen = version
+        if (drawn := self._drawn) and drawn[0] == version:
+            self._slot.show(version, lambda: drawn[1])
+        elif method is None:
+            self._slot.show("none", lambda: "Press Markers for the genes that mark each cluster.")
+        elif ds._store.size.entries <= _FEW_ENTRIES:
+            self._slot.show(version, ds.plot.markers)
+        else:
+            self._slot.show("ranked", lambda: "The genes are ranked. Press Markers to draw them.")
+
+    def _ranked_with(self) -> str | None:
+        made = ("uns", _MARKERS) in state_of(self._ds).made and _MARKERS in self._ds.uns
+        return str(self._ds.uns[_MARKERS]["params"]["method"]) if made else None
+
+    def _version(self) -> object:
+        return _version(self._ds, ("uns", _MARKERS))
+
+    def _start(self) -> None:
+        def draw() -> None:
+            self._drawn = self._version(), self._ds.plot.markers()
+
+        method, standing = self._method.value, self._ranked_with()
+        groupby = self._ds.uns[_MARKERS]["params"]["groupby"] if standing else "leiden"
+        calls: list[Call] = [(_MARKERS, {"groupby": groupby, "method": method})]
+        self._session.job.start([] if method == standing else calls, draw)

@@ -1,0 +1,100 @@
+"""What the panels of one dataset share: its changes, one job at a time, and one lock."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from IPython import get_ipython
+
+from gpukit.config import settings
+from gpukit.dataset import Dataset, events
+from gpukit.dataset.history import Record
+from gpukit.notebook.widgets.job import Job
+
+
+class Session:
+    """Has the panels redrawn after the dataset or the settings changed."""
+
+    def __init__(self, ds: Dataset) -> None:
+        self.ds = ds
+        self.job = Job(ds, on_change=self.changed)
+        #: "to_device" or "release", if that button was the last to act on the dataset.
+        self.last_move: str | None = None
+        #: Each step since the dashboard was made, with the settings that it ran under.
+        self.settings_by_step: list[tuple[Record, dict[str, Any]]] = []
+        #: Whether a control that changes is following the dataset, and not the user.
+        self.redrawing = False
+        self._shell = get_ipython()
+        self._views: tuple[Callable[[], None], ...] = ()
+        self._due = False
+        self._columns: object = None
+        # JupyterLab can deliver widgets' messages on another thread than the one that runs cells.
+        self._lock = threading.RLock()
+
+    def start(self, *views: Callable[[], None]) -> None:
+        """Call each view now, and after every change."""
+        self._views = views
+        events.listeners.append(self._on_dataset)
+        settings.observe(self.changed)
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self._on_cell)
+        self._redraw()
+
+    def stop(self) -> None:
+        """Stop working and following."""
+        with self._lock:
+            self._views = ()
+        self.job.cancel()
+        events.listeners.remove(self._on_dataset)
+        settings.unobserve(self.changed)
+        if self._shell is not None:
+            self._shell.events.unregister("post_run_cell", self._on_cell)
+
+    def handler(self, action: Callable[[], object]) -> Callable[..., None]:
+        """Make a callback for widgets, whose errors would otherwise show nowhere."""
+
+        def handle(*_: Any) -> None:
+            with self._lock:
+                if not self.redrawing:
+                    self.job.clear_error()
+                try:
+                    action()
+                except Exception as error:
+                    self.job.show_error(error)
+
+        return handle
+
+    def changed(self, *_: Any) -> None:
+        """Redraw once the kernel is free, so that a cell of many steps pays for it only once."""
+        loop = getattr(getattr(self._shell, "kernel", None), "io_loop", None)
+        if loop is None:
+            self._redraw()
+        elif not self._due:
+            self._due = True
+            loop.add_callback(self._redraw)
+
+    def _redraw(self) -> None:
+        self._due = False
+        with self._lock:
+            self.job.clear_error()
+            self._columns, self.redrawing = self._describe_columns(), True
+            try:
+                for view in self._views:
+                    self.handler(view)()
+            finally:
+                self.redrawing = False
+
+    def _on_dataset(self, ds: Dataset, record: Record | None) -> None:
+        if ds is self.ds and record is not None:
+            self.settings_by_step.append((record, settings.trait_values()))
+        if ds._store is self.ds._store:  # Subsets share their counts.
+            if ds is self.ds and not (record is None and self.job.running):
+                self.last_move = None
+            self.changed()
+
+    def _on_cell(self, _result: object) -> None:
+        if self._describe_columns() != self._columns:
+            self.changed()
+
+    def _describe_columns(self) -> object:
+        return list(self.ds.obs.dtypes.items())
