@@ -28,8 +28,9 @@ def cross_count(
     rows: NDArray[np.intp], n_rows: int, columns: NDArray[np.intp], n_columns: int
 ) -> NDArray[np.intp]:
     """Count the cells that have each pair of codes."""
-    pairs = np.bincount(rows * n_columns + columns, minlength=n_rows * n_columns)
-    return pairs.reshape(n_rows, n_columns)
+    pairs = rows * n_columns
+    pairs += columns
+    return np.bincount(pairs, minlength=n_rows * n_columns).reshape(n_rows, n_columns)
 
 
 def bin_values(values: NDArray[np.float64], n_bins: int, *, log: bool) -> Binned:
@@ -39,9 +40,11 @@ def bin_values(values: NDArray[np.float64], n_bins: int, *, log: bool) -> Binned
     array([3, 2])
     """
     finite = np.isfinite(values)
-    shown = values[finite & (values > 0)] if log else values[finite]
+    placed = finite & (values > 0) if log else finite
+    shown = values if placed.all() else values[placed]
     low, high = (shown.min(), shown.max()) if len(shown) else (float(log), float(log))
-    whole = bool((shown == np.floor(shown)).all())
+    # In pieces, which stay in the cache and end the search at the first fraction.
+    whole = all((it == np.floor(it)).all() for it in np.array_split(shown, 64))
     if whole or low == high:
         high += 1
     edges = (np.geomspace if log else np.linspace)(low, high, n_bins + 1, dtype=np.float64)

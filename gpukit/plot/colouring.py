@@ -29,7 +29,8 @@ class Measure:
 
     def limits(self) -> tuple[float, float]:
         """Return the ends of the colour scale, which a few extreme cells must not stretch."""
-        known = self.values[np.isfinite(self.values)]
+        finite = np.isfinite(self.values)
+        known = self.values if finite.all() else self.values[finite]
         if not len(known):
             return 0, 1
         low = known.min()

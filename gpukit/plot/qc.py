@@ -79,7 +79,8 @@ def _violins(
 
     counts = binned.counts_by(groups.codes, len(groups))
     densities = gaussian_filter1d(counts.astype(np.float64), sigma=1.2, mode="nearest")
-    medians = pd.Series(values).groupby(groups.codes).median()
+    by_code = pd.Categorical.from_codes(groups.codes, range(len(groups)), validate=False)
+    medians = pd.Series(values, copy=False).groupby(by_code, observed=False).median()
     shapes = [
         {
             **_outline(place, binned.edges, densities[place], counts[place], metric.column),
