@@ -68,17 +68,18 @@ def files(folder, cells, xp, *, with_peer):
         print(f"   {tight.wrong_totals(totals)} wrong totals; {tight.difference_from(roomy)}")
 
 
-def atlas(folder, cells, xp):
+def atlas(folder, cells, xp, *, distinct_shards):
     narrow, wide = folder / "atlas.zarr", folder / "atlas64.zarr"
-    totals = stores.write_zarr(narrow, cells, xp, wide)
+    totals = stores.write_zarr(narrow, cells, xp, distinct_shards=distinct_shards)
+    stores.write_zarr(wide, cells, xp, index_type=np.int64, distinct_shards=distinct_shards)
     workloads.free_device_memory(xp)
-    print(gk.open(narrow).estimate())
+    print(*str(gk.open(narrow).estimate()).splitlines()[1:4], sep="\n")
     roomy = run_planned("atlas", narrow)
     print(f"   {roomy.wrong_totals(totals)} wrong totals")
     for label, path, options in (
+        ("atlas with int64 indices", wide, {"stop_at_pca": True}),
         ("atlas", narrow, {"device_budget": "12GB"}),
         ("atlas", narrow, {"device_budget": "30GB"}),
-        ("atlas with int64 indices", wide, {"stop_at_pca": True}),
     ):
         print("  ", run_planned(label, path, **options).difference_from(roomy))
 
@@ -88,6 +89,7 @@ def main():
     parser.add_argument("part", choices=["files", "atlas"])
     parser.add_argument("--cells", type=int, help="in place of a million, or of the atlas's")
     parser.add_argument("--alone", action="store_true", help="leave out the peer")
+    parser.add_argument("--shards", type=int, help="draw only so many shards, and repeat them")
     arguments = parser.parse_args()
     gk.settings.progress, xp = False, np
     if gk.estimate(n_obs=1, n_vars=1, nnz=1).peak_device_bytes:
@@ -100,7 +102,9 @@ def main():
         if arguments.part == "files":
             files(Path(folder), arguments.cells or 1_000_000, xp, with_peer=not arguments.alone)
         else:
-            atlas(Path(folder), arguments.cells or ATLAS_CELLS, xp)
+            atlas(
+                Path(folder), arguments.cells or ATLAS_CELLS, xp, distinct_shards=arguments.shards
+            )
 
 
 if __name__ == "__main__":

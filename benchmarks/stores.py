@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import anndata
 import google_crc32c
@@ -26,49 +27,74 @@ def write_shard(path, values):
         file.write(index.tobytes() + google_crc32c.value(index.tobytes()).to_bytes(4, "little"))
 
 
-def write_zarr(path, cells, xp, wide_twin=None):
-    """Draw the counts into a store with int32 indices, and one with int64; return gene totals."""
-    lengths, totals = [np.zeros(1, np.int64)], np.zeros(workloads.GENES, np.int64)
+def write_zarr(path, cells, xp, *, index_type=np.int32, distinct_shards=None):
+    """Draw the counts into a store; return each gene's exact total.
+
+    With `distinct_shards`, only so many are drawn, and then repeated as hard links: as much to
+    decode, in a fraction of the time to write.
+    """
+    lengths, totals, running = [], [], deque()
     genes, values = xp.empty(0, np.int32), xp.empty(0, np.float32)
-    running, shards = deque(), 0
 
     def write(number, genes, values):
-        genes = workloads.to_host(genes)
-        write_shard(path / f"X/indices/c/{number}", genes)
+        write_shard(path / f"X/indices/c/{number}", workloads.to_host(genes).astype(index_type))
         write_shard(path / f"X/data/c/{number}", workloads.to_host(values))
-        if wide_twin:
-            write_shard(wide_twin / f"X/indices/c/{number}", genes.astype(np.int64))
-            (wide_twin / "X/data/c").mkdir(parents=True, exist_ok=True)
-            (wide_twin / f"X/data/c/{number}").hardlink_to(path / f"X/data/c/{number}")
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
+
+        def submit(size):
+            nonlocal genes, values
+            running.append(threads.submit(write, len(totals), genes[:size], values[:size]))
+            totals.append(
+                workloads.to_host(
+                    xp.bincount(genes[:size], values[:size].astype(np.float64), workloads.GENES)
+                )
+            )
+            genes, values = genes[size:], values[size:]
+            if len(running) > os.cpu_count():
+                running.popleft().result()
+
         for block in workloads.draw_blocks(cells, xp):
             lengths.append(workloads.to_host(block[0]))
-            totals += workloads.to_host(block[3])
             genes, values = xp.concatenate([genes, block[1]]), xp.concatenate([values, block[2]])
-            while len(genes) >= SHARD:
-                running.append(threads.submit(write, shards, genes[:SHARD], values[:SHARD]))
-                genes, values, shards = genes[SHARD:], values[SHARD:], shards + 1
-            while len(running) > os.cpu_count() + 2:
-                running.popleft().result()
-        write(shards, genes, values)
+            while len(genes) >= SHARD and len(totals) != distinct_shards:
+                submit(SHARD)
+            if len(totals) == distinct_shards:
+                break
+        else:
+            submit(len(genes))
         for future in running:
             future.result()
 
-    offsets, (obs, var) = np.concatenate(lengths).cumsum(), workloads.annotations(cells)
-    for store, index_type in [(path, np.int32)] + [(wide_twin, np.int64)] * bool(wide_twin):
-        root = zarr.open_group(store, mode="a", attributes=encoding("anndata"))
-        matrix = root.create_group(
-            "X", attributes={**encoding("csr_matrix"), "shape": [cells, len(var)]}
-        )
-        for name, dtype in (("indices", index_type), ("data", np.float32)):
-            matrix.create_array(
-                name, shape=(int(offsets[-1]),), dtype=dtype, chunks=(CHUNK,), shards=(SHARD,)
+    offsets, total = np.concatenate([[0], *lengths]).cumsum(), np.sum(totals, axis=0)
+    if len(totals) == distinct_shards:
+        # The last cell is cut short at the end of its shard, so that the whole can be repeated.
+        period = np.append(offsets[offsets < distinct_shards * SHARD], distinct_shards * SHARD)
+        repeats = round(cells / (len(period) - 1))
+        offsets = np.concatenate([[0], np.tile(np.diff(period), repeats)]).cumsum()
+        total *= repeats
+        for name, number in product(
+            ("indices", "data"), range(distinct_shards, repeats * distinct_shards)
+        ):
+            (path / f"X/{name}/c/{number}").hardlink_to(
+                path / f"X/{name}/c/{number % distinct_shards}"
             )
-        matrix.create_array("indptr", data=offsets)
-        anndata.io.write_elem(root, "obs", obs)
-        anndata.io.write_elem(root, "var", var)
-    return totals
+    write_metadata(path, offsets, index_type)
+    return total.astype(np.int64)
+
+
+def write_metadata(path, offsets, index_type):
+    obs, var = workloads.annotations(len(offsets) - 1)
+    root = zarr.open_group(path, mode="a", attributes=encoding("anndata"))
+    matrix = root.create_group(
+        "X", attributes={**encoding("csr_matrix"), "shape": [len(obs), len(var)]}
+    )
+    layout = {"shape": (int(offsets[-1]),), "chunks": (CHUNK,), "shards": (SHARD,)}
+    matrix.create_array("indices", dtype=index_type, **layout)
+    matrix.create_array("data", dtype=np.float32, **layout)
+    matrix.create_array("indptr", data=offsets)
+    anndata.io.write_elem(root, "obs", obs)
+    anndata.io.write_elem(root, "var", var)
 
 
 def encoding(kind):

@@ -230,5 +230,8 @@ class DeviceMemory(Protocol):
     def capacity(self) -> int:
         """Return the bytes that are free, or gpukit's already."""
 
+    def pinned_bytes(self) -> int:
+        """Return the host memory that transfers hold."""
+
     def trim(self) -> None:
         """Give what is not in use back to the driver."""

@@ -45,7 +45,14 @@ def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
     assumptions = []
     if store.values is None:
         assumptions.append("A sample of rows stands for the values until the first pass.")
-    if not state.filters or _may_bring_back(state, steps):
+    standing = _standing(state)
+    filters = [step for step in steps if isinstance(step, FilterCells | FilterGenes)]
+    tests = [
+        (known_as, test, NO_BOUNDS[name]) for it in filters for name, test, known_as in _tests(it)
+    ]
+    if any(standing.get(known_as, lifted) != test for known_as, test, lifted in tests):
+        work = replace(work, has_totals=False)
+    if not standing or any(standing.get(known_as, test) != test for known_as, test, _ in tests):
         work = replace(work, cells=len(state.base.obs), genes=len(state.base.var))
         assumptions.append("Every cell and gene is taken to pass the filters.")
     repeated = {made.step.name for made in state.made.values()}
@@ -53,12 +60,6 @@ def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
     return make_plan(
         steps, store.size, work, budget, chunk_size, held, describe_backend(), assumptions, repeated
     )
-
-
-def _may_bring_back(state: State, steps: Sequence[Step]) -> bool:
-    standing = _standing(state)
-    filters = (step for step in steps if isinstance(step, FilterCells | FilterGenes))
-    return any(standing.get(it, test) != test for step in filters for _, test, it in _tests(step))
 
 
 def _standing(state: State) -> dict[Any, Any]:

@@ -14,9 +14,10 @@ from gpukit.steps.state import ARRAY_SLOTS, AXES, Made
 from gpukit.steps.variable_genes.step import MARKS
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
 
     from gpukit.dataset.annotations import Annotations
+    from gpukit.dataset.history import Stage
     from gpukit.engine.session import Cost
     from gpukit.engine.store import Store
     from gpukit.steps.base import Outcome, Step
@@ -38,6 +39,7 @@ def workload(store: Store, now: Annotations, backend: str) -> Workload:
         bytes_a_cell=sum(map(columns.nbytes, by_cell)) / len(kept.obs),
         seen=store.values is not None,
         scaled=now.state.scaling is not None,
+        has_totals=(backend, ("cells", kept.var)) in store.remembered,
         marked={name: int(var[name].sum()) for name, it in var.dtypes.items() if it.kind == "b"},
         widths={name: it.shape[1] for name, it in now["obsm"].items() if it.ndim == 2},
         edges={name: int(it.size) for name, it in now["obsp"].items()},
@@ -56,10 +58,10 @@ def advance(store: Store, now: Annotations, step: Step) -> tuple[Annotations, li
     return after, user_inputs, cost
 
 
-def go_back(store: Store, now: Annotations, state: State) -> Annotations:
-    """Return the annotations of an earlier state, with its arrays computed again as needed."""
-    now = now.moved_to(state, {})
-    wanted = {key: made for key, made in state.made.items() if key[0] in ARRAY_SLOTS}
+def compute_again(store: Store, now: Annotations, stages: Sequence[Stage]) -> Annotations:
+    """Return the annotations of an earlier state, with the arrays that had been dropped."""
+    read_before = {id(stage.step): set(stage.user_inputs) for stage in stages}
+    wanted = {key: made for key, made in now.state.made.items() if key[0] in ARRAY_SLOTS}
     missing = {key: made for key, made in wanted.items() if key[1] not in now[key[0]]}
     lost: set[Key] = set()
     while missing:
@@ -68,8 +70,11 @@ def go_back(store: Store, now: Annotations, state: State) -> Annotations:
         try:
             if made.built_on & lost:
                 raise InputError("what it was built on is gone.")
-            entries, _ = _run(store, now, made.step, lambda _, outcome: outcome.entries)
-            now = now.moved_to(now.state, {key: entries[key] for key in keys})
+            (scene, outcome), _ = _run(store, now, made.step, lambda *both: both)
+            if changed := set(scene.user_inputs) ^ read_before.get(id(made.step), set()):
+                slot, name = min(changed)
+                raise InputError(f"{slot}[{name!r}] is no longer what it was built on.")
+            now = now.moved_to(now.state, {key: outcome.entries[key] for key in keys})
         except InputError as error:
             warn(f"The results of {made.step.name} could not be computed again: {error}")
             lost.update(keys)
@@ -122,6 +127,8 @@ def _settle(now: Annotations, step: Step, outcome: Outcome) -> State:
         _log.warning(
             "%s changed what these were built on, so their results went: %s", step.name, names
         )
+        if beneath := [f"{at}[{it!r}]" for at, it in dropped if it in getattr(now.source, at)]:
+            _log.warning("These are the source's own again: %s", ", ".join(beneath))
 
     made = {key: it for key, it in older.items() if key not in dropped}
     for key, value in entries.items():

@@ -21,6 +21,7 @@ _DEEPEST_BLOCK = 1.25
 _LEAST_SPLIT_ENTRIES = 2**16
 _LARGEST_BLOCK_BYTES = {"cuda": 2**28, "cpu": 2**26}
 _BLOCKS_A_BUDGET = 64
+_MOST_POOL_SLACK = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,11 @@ class Allotment:
             raise MemoryBudgetError(reason)
 
 
+def usable_device_bytes(budget: Budget) -> int:
+    """Leave room in the budget for what a pool reserves beyond the bytes in use."""
+    return budget.device - min(_MOST_POOL_SLACK, budget.device // 16 + 2**25)
+
+
 def allot(
     size: CountsSize, chunk_size: int, backend: str, budget: Budget, need: Footprint
 ) -> Allotment:
@@ -140,7 +146,7 @@ def allot(
         return Allotment(0, staying, Budget(0, host_need + window), Budget(0, host_need + moving))
 
     host_need += thread_count() * min(PIECE_BYTES, 2 * max(block, need.kept))  # Pinned buffers.
-    on_device, moving = share(budget.device - need.device)
+    on_device, moving = share(usable_device_bytes(budget) - need.device)
     # What is in memory already is packed again as fast as a packed copy is read.
     wanted = 0 if size.in_memory or on_device == total else min(total - on_device + block, total)
     on_host = max(min(wanted, budget.host - host_need), 0)

@@ -14,7 +14,7 @@ from gpukit.backends.protocol import DeviceFullError
 from gpukit.backends.selection import current_backend
 from gpukit.config import settings
 from gpukit.device.host import available_host_bytes, measure_growth
-from gpukit.engine.budget import DEVICE_SHARE, HOST_SHARE, Budget, allot
+from gpukit.engine.budget import DEVICE_SHARE, HOST_SHARE, Budget, allot, usable_device_bytes
 from gpukit.engine.pipeline import Counts
 from gpukit.engine.store import stores
 from gpukit.errors import DeviceError, MemoryBudgetError
@@ -96,6 +96,7 @@ def _execute(
 
         counts = Counts(store, backend, memory, allotment)
         held = result_bytes + sum(other.host.nbytes for other in stores)
+        held += 0 if memory is None else memory.pinned_bytes()
         try:
             with (
                 progress.activity(name),
@@ -140,7 +141,7 @@ def _make_room(store: Store, allotment: Allotment, budget: Budget, *, on_device:
     spare_host = budget.host - allotment.peak.host
     store.host.shrink(allotment.host_blocks + spare_host)
     spare_host -= max(store.host.nbytes - allotment.host_blocks, 0)
-    spare_device = budget.device - allotment.peak.device
+    spare_device = usable_device_bytes(budget) - allotment.peak.device
     for other in stores:
         if other is not store:
             other.host.shrink(spare_host)

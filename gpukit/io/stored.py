@@ -93,9 +93,19 @@ def _holds(group: Any, name: str) -> bool:
 
 
 def _read(element: Any) -> Any:
-    from anndata.io import read_elem
+    from anndata.experimental import read_dispatched
 
-    return own(read_elem(element), shared=False)
+    return own(read_dispatched(element, _read_part), shared=False)
+
+
+def _read_part(read: Callable[[Any], Any], name: str, element: Any, iospec: Any) -> Any:
+    """Have HDF5 give NumPy strings: anndata decodes a million names one by one, twice as slowly."""
+    is_text = iospec.encoding_type == "string-array" and hasattr(element, "asstr")
+    if not is_text or element.dtype != object or element.ndim != 1:
+        return read(element)
+    text = element.astype("T")[()]
+    is_nullable = element.parent.attrs.get("encoding-type") == "nullable-string-array"
+    return text if is_nullable else text.astype(object)
 
 
 def _read_mapping(parent: Any, name: str, label: str) -> dict[str, Any]:

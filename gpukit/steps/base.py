@@ -108,6 +108,8 @@ class Workload:
     #: Whether a pass has seen every value, and whether the values are scaled.
     seen: bool = False
     scaled: bool = False
+    #: Whether each cell's total over the kept genes is at hand, without a pass.
+    has_totals: bool = False
     #: How many genes each boolean column of `var` marks.
     marked: Mapping[str, int] = field(default_factory=dict)
     #: The width of each array in `obsm`.

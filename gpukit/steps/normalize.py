@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from gpukit.engine.budget import Footprint
 from gpukit.engine.sums import cell_totals, grouped_moments
 from gpukit.engine.values import Values
 from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Step
 from gpukit.steps.contents import warn_unless_counts
+from gpukit.steps.filters import is_narrowed, without_narrowing
 from gpukit.steps.scale import with_new_values
 from gpukit.steps.scratch import summing
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gpukit.engine.budget import Footprint
+    from gpukit.engine.selection import Selection
     from gpukit.steps.base import Outcome, Scene, Workload
 
 
@@ -41,9 +43,10 @@ class NormalizeTotal(Step):
         self.key_added = checks.text("key_added", self.key_added, optional=True)
 
     def footprint(self, work: Workload) -> Footprint:
-        return summing(
-            work, a_cell=60, a_gene=32, host_a_cell=72, kept_a_cell=24 if self.key_added else 8
-        )
+        kept = 24 if self.key_added else 8
+        if work.has_totals and not (work.scaled or self.exclude_highly_expressed):
+            return Footprint(0, (32 + kept) * work.n_obs, kept * work.n_obs, reads_counts=False)
+        return summing(work, a_cell=60, a_gene=32, host_a_cell=72, kept_a_cell=kept)
 
     def run(self, scene: Scene) -> Outcome:
         state = scene.state
@@ -53,7 +56,11 @@ class NormalizeTotal(Step):
                 f"normalize_total comes before {later}, which has run already. "
                 f"Go back with ds.rewind({later!r}) first."
             )
-        totals = self._totals(scene)
+        if state.factors is None:
+            state = replace(state, narrowed_first=is_narrowed(state))
+        # Run again, it must not total only the variable genes that were chosen from its result.
+        genes = state.kept.var if state.narrowed_first else without_narrowing(scene).var
+        totals = self._totals(scene, genes)
         scene.require_counts(self.name)
         warn_unless_counts(self.name, scene.counts.store.source, scene.value_range())
         of_kept = state.kept.obs.take(totals)
@@ -78,8 +85,8 @@ class NormalizeTotal(Step):
             )
         return outcome
 
-    def _totals(self, scene: Scene) -> NDArray[np.float64]:
-        kept = scene.state.kept
+    def _totals(self, scene: Scene, genes: Selection) -> NDArray[np.float64]:
+        kept = scene.state.kept.with_axis("var", genes)
         totals = cell_totals(scene.counts, kept.var).total
         if not self.exclude_highly_expressed:
             return totals

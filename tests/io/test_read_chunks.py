@@ -24,9 +24,10 @@ def chunked(tmp_path, on_decode):
     def locate(first, stop):
         return [(path, 400 * chunk, 400) for chunk in range(first, stop)]
 
-    def decode(coded, out):
-        on_decode(int(coded.view(np.int32)[0]) // 100)
-        out[:] = coded
+    def decode(coded, sizes, rows):
+        rows[:] = coded.reshape(len(sizes), -1)
+        for row in rows:
+            on_decode(int(row.view(np.int32)[0]) // 100)
 
     return direct_array(Chunks(VALUES.shape, (100,), VALUES.dtype, 0, locate, decode))
 

@@ -7,6 +7,8 @@ from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 from sklearn.manifold import trustworthiness
 
+import gpukit as gk
+
 
 @pytest.fixture
 def ds(backend, small):
@@ -65,3 +67,12 @@ def test_separate_clusters_keep_their_arrangement_and_none_strays(cuda):
     assert (
         np.linalg.norm(layout - placed[labels], axis=1).max() < 0.35 * np.ptp(placed, axis=0).max()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "umap_learn"), [("pbmc3k.h5ad", 0.866), ("pbmc_facs.h5ad", 0.915)]
+)
+def test_real_data_is_as_trustworthy_as_with_umap_learn(cuda, data_file, name, umap_learn):
+    """The figures are the best of umap-learn's over several seeds."""
+    ds = gk.open(data_file(name)).run(max_genes=2500, max_pct_mt=5)
+    assert trustworthiness(ds.obsm["X_pca"], ds.obsm["X_umap"], n_neighbors=15) > umap_learn - 0.01

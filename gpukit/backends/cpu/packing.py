@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _FINE, _TOO_NARROW, _BAD_GENE, _NOT_FINITE = range(4)
+_INFINITY_BITS = 0x7F800000
 
 
 class TooNarrowError(Exception):
@@ -51,6 +52,13 @@ def pack_rows(
         clean, largest, checksum = _pack_clean(offsets, genes, values, n_vars, words, first_word)
         if clean:
             return int(checksum), ValueRange(0.0, float(largest))
+    if layout is Layout.SINGLE and values.dtype == np.float32:
+        clean, largest, fractional = _pair_clean(
+            offsets, genes, values, n_vars, out.view(np.uint64)
+        )
+        if clean:
+            values_seen = ValueRange(0.0, float(np.uint32(largest).view(np.float32)), fractional)
+            return int(checksum_words(words, first_word)), values_seen
     if layout is Layout.DOUBLE:
         words[1::4] = 0  # The padding inside an entry counts in the checksum.
     status, at, *seen = _pack_any(offsets, genes, values, n_vars, out.view(layout.dtype))
@@ -81,6 +89,31 @@ def checksum_words(words: Any, first_word: Any) -> Any:
 
 
 @kernel
+def _misplaced(genes: Any, n_vars: Any) -> Any:
+    """Return 1 unless a row's genes rise strictly and lie within the matrix."""
+    faults, following = np.int32((genes[0] < 0) | (genes[-1] >= n_vars)), genes[1:]
+    for i in range(len(following)):
+        faults = np.int32(faults | np.int32(following[i] <= genes[i]))
+    return faults
+
+
+@kernel
+def _pair_clean(offsets: Any, genes: Any, values: Any, n_vars: Any, pairs: Any) -> Any:
+    """Store sorted rows of float32. As bits, negatives and NaN are past any finite value."""
+    largest, fractional, bits = np.uint32(0), False, values.view(np.uint32)
+    for row in range(len(offsets) - 1):
+        if offsets[row] < offsets[row + 1] and _misplaced(
+            genes[offsets[row] : offsets[row + 1]], n_vars
+        ):
+            return False, largest, fractional
+    for i in range(len(values)):
+        largest = max(largest, bits[i])
+        fractional |= values[i] != np.floor(values[i])
+        pairs[i] = np.uint64(np.uint32(genes[i])) | np.uint64(bits[i]) << np.uint64(32)
+    return largest < _INFINITY_BITS, largest, fractional
+
+
+@kernel
 def _pack_clean(
     offsets: Any, genes: Any, values: Any, n_vars: Any, words: Any, first_word: Any
 ) -> Any:
@@ -91,16 +124,13 @@ def _pack_clean(
         if start == stop:
             continue
         row_genes, row_values, row_words = genes[start:stop], values[start:stop], words[start:stop]
-        faults = np.int32((row_genes[0] < 0) | (row_genes[-1] >= n_vars))
+        faults = _misplaced(row_genes, n_vars)
         for i in range(len(row_genes)):
             value = row_values[i]
             count = np.int32(value) if (value >= 0) & (value < 65536) else np.int32(1)
             faults = np.int32(faults | np.int32(values.dtype.type(count) != value))
             largest = max(largest, count)
             row_words[i] = np.uint32(row_genes[i]) | np.uint32(count << 16)
-        following = row_genes[1:]
-        for i in range(len(following)):
-            faults = np.int32(faults | np.int32(following[i] <= row_genes[i]))
         if faults:
             return False, largest, checksum
         checksum += checksum_words(row_words, first_word + start)

@@ -11,7 +11,7 @@ import rmm
 from cuda.bindings import runtime
 from rmm.pylibrmm.stream import Stream
 
-from gpukit.backends.cuda.transfer import Writer
+from gpukit.backends.cuda.transfer import Writer, pinned_buffers
 from gpukit.backends.protocol import DeviceFullError
 from gpukit.config import settings
 from gpukit.errors import DeviceError
@@ -101,6 +101,9 @@ class CudaMemory:
             free: int = cp.cuda.runtime.memGetInfo()[0]
         return free + max(self.used_bytes, self.reserved_bytes())
 
+    def pinned_bytes(self) -> int:
+        return sum(map(len, list(pinned_buffers.values())))
+
     def reserved_bytes(self) -> int:
         """Return what gpukit's pools hold, in use or not."""
         reserved = 0
@@ -114,6 +117,8 @@ class CudaMemory:
     def trim(self) -> None:
         with cp.cuda.Device(self._device):
             self._trim_async_pool()
+            if self.used_bytes == 0:
+                pinned_buffers.clear()
             if self.used_bytes == 0 and isinstance(self._resource, rmm.mr.PoolMemoryResource):
                 self._resource = self._make_resource("pool", self._limit)
 

@@ -24,20 +24,25 @@ _LEAST_THREADED_BYTES = 2**22
 _THREADED_PART_BYTES = 2**21
 
 
+#: Each thread's pinned buffer. Clearing this frees those that are not in use.
+pinned_buffers: dict[int, NDArray[np.uint8]] = {}
+
+
 class _Lane(threading.local):
-    """A thread's pinned buffer and streams."""
+    """A thread's streams, and its way to its pinned buffer."""
 
     def __init__(self) -> None:
-        self.pinned = np.empty(0, np.uint8)
         self.streams: dict[int, Any] = {}
 
     def staging(self, device: int, nbytes: int) -> NDArray[np.uint8]:
-        if nbytes > len(self.pinned):
+        pinned = pinned_buffers.get(threading.get_ident())
+        if pinned is None or nbytes > len(pinned):
             runtime.setDevice(device)
-            size = max(nbytes, min(PIECE_BYTES, 2 * nbytes))
+            size = max(nbytes, min(PIECE_BYTES, 2 * nbytes), 1)
             memory = cp.cuda.PinnedMemory(size, runtime.hostAllocPortable)
-            self.pinned = np.frombuffer(cp.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
-        return self.pinned[:nbytes]
+            pinned = np.frombuffer(cp.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+            pinned_buffers[threading.get_ident()] = pinned
+        return pinned[:nbytes]
 
     def copy(self, device: int, after: Any, target: int, source: int, nbytes: int) -> None:
         runtime.setDevice(device)

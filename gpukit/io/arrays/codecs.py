@@ -1,9 +1,11 @@
-"""Decoders that fill a given buffer with one chunk, and release the GIL meanwhile."""
+"""Decoders that fill a given buffer with whole chunks, and release the GIL meanwhile."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -12,8 +14,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Bytes: TypeAlias = "NDArray[np.uint8]"
-#: Decodes its first argument into all of its second, or raises.
-Decoder: TypeAlias = Callable[[Bytes, Bytes], None]
+#: Decodes adjoining chunks, of the given sizes, into all of a row each; or raises.
+Decoder: TypeAlias = Callable[[Bytes, Sequence[int], Bytes], None]
+_ChunkDecoder: TypeAlias = Callable[[Bytes, Bytes], None]
 
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
 _RARE_LAST_BYTE = 0x9D
@@ -21,38 +24,34 @@ _RARE_LAST_BYTE = 0x9D
 
 def decoder(name: str) -> Decoder | None:
     """Return the decoder for a compressor, or None if it is not one of the usual ones."""
-    if name in {"zlib", "gzip"}:
-        return _inflater(name)
-    if name == "zstd":
-        return _zstd()
-    return _blosc() if name == "blosc" else None
+    if name == "zlib":
+        return zlib(shuffled=1)
+    makers = {"gzip": _gzip, "zstd": _zstd, "blosc": _blosc}
+    return partial(_one_by_one, makers[name]()) if name in makers else None
 
 
-def shuffled_zlib(itemsize: int) -> Decoder:
-    """Return the decoder for HDF5's shuffle filter followed by its gzip filter."""
-    from deflate import zlib_decompress
+def zlib(*, shuffled: int) -> Decoder:
+    """Return the decoder for HDF5's gzip filter, after its shuffle of items that wide."""
+    from gpukit.io.arrays.inflate import inflate_chunks
+
+    return partial(inflate_chunks, shuffled=shuffled)
+
+
+def _one_by_one(decode: _ChunkDecoder, coded: Bytes, sizes: Sequence[int], rows: Bytes) -> None:
+    for row, size, end in zip(rows, sizes, accumulate(sizes), strict=True):
+        decode(coded[end - size : end], row)
+
+
+def _gzip() -> _ChunkDecoder:
+    from deflate import gzip_decompress
 
     def decode(coded: Bytes, out: Bytes) -> None:
-        planes = _whole(zlib_decompress(coded.data, len(out)), out).reshape(itemsize, -1)
-        # A plane at a time is several times faster than one transposed copy.
-        for byte in range(itemsize):
-            out[byte::itemsize] = planes[byte]
+        out[:] = _whole(gzip_decompress(coded.data, len(out)), out)
 
     return decode
 
 
-def _inflater(name: str) -> Decoder:
-    import deflate
-
-    inflate = deflate.zlib_decompress if name == "zlib" else deflate.gzip_decompress
-
-    def decode(coded: Bytes, out: Bytes) -> None:
-        out[:] = _whole(inflate(coded.data, len(out)), out)
-
-    return decode
-
-
-def _blosc() -> Decoder:
+def _blosc() -> _ChunkDecoder:
     from numcodecs.blosc import decompress
 
     def decode(coded: Bytes, out: Bytes) -> None:
@@ -65,7 +64,7 @@ def _blosc() -> Decoder:
     return decode
 
 
-def _zstd() -> Decoder:
+def _zstd() -> _ChunkDecoder:
     from numcodecs.zstd import decompress
 
     def decode(coded: Bytes, out: Bytes) -> None:

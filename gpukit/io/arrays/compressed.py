@@ -88,10 +88,8 @@ class CompressedArray(Array):
             coded = self._coded.take(size)
             reader.fill(coded, path, address)
             try:
-                for row, extent in zip(rows[first:stop], extents[first:stop], strict=True):
-                    if extent is not None:
-                        at = extent[1] - address
-                        self._decode(coded[at : at + extent[2]], row)
+                sizes = [extent[2] for extent in extents[first:stop] if extent is not None]
+                self._decode(coded, sizes, rows[first:stop])
             except MemoryError:
                 raise
             except Exception as error:

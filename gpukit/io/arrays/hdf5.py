@@ -108,9 +108,8 @@ def _chunks(dataset: Any) -> Chunks | None:
     def locate(first: int, stop: int) -> list[Extent]:
         return [(path, at, size) if size else None for at, size in table[first:stop].tolist()]
 
-    decode = codecs.decoder("zlib") if filters else None
-    if _SHUFFLE in filters:
-        decode = codecs.shuffled_zlib(dataset.dtype.itemsize)
+    shuffled = dataset.dtype.itemsize if _SHUFFLE in filters else 1
+    decode = codecs.zlib(shuffled=shuffled) if filters else None
     chunk_shape = dataset.chunks or dataset.shape
     return Chunks(dataset.shape, chunk_shape, dataset.dtype, dataset.fillvalue, locate, decode)
 
