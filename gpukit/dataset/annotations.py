@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpukit.steps.state import ARRAY_SLOTS, AXES, State
 from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Collection, Mapping
 
     from numpy.typing import NDArray
 
@@ -36,6 +36,8 @@ class Annotations:
     slots: dict[str, Any]
     #: The objects that gpukit put outside the frames. Any other there is the user's.
     placed: dict[Key, tuple[Any, Origin]]
+    #: The names of a whole axis, once the user has changed any.
+    renamed: Mapping[Axis, Any] = field(default_factory=dict)
 
     @classmethod
     def of_source(cls, source: Source) -> Annotations:
@@ -69,12 +71,18 @@ class Annotations:
         """Return a column, or with "index" the names, over the source's whole axis."""
         frame, ranks = self.slots[axis], self.state.kept[axis].ranks()
         if name == "index" and name not in frame:
-            current, known = frame.index, columns.array_of(getattr(self.source, axis).index)
+            current, known = frame.index, self._known_names(axis)
         else:
             current, known = frame[name], self._known_column(axis, name)
         return columns.overlay(
             columns.array_of(current), ranks, known if earlier is None else earlier
         )
+
+    def with_new_names(self, axis: Axis) -> Annotations:
+        """Note the names that the rows have now, so that they have them when they come back."""
+        current, ranks = columns.array_of(self.slots[axis].index), self.state.kept[axis].ranks()
+        names = columns.overlay(current, ranks, self._known_names(axis))
+        return replace(self, renamed={**self.renamed, axis: names})
 
     def nbytes(self) -> int:
         """Return the host memory of the annotations, and of the snapshots behind them."""
@@ -83,6 +91,7 @@ class Annotations:
         held += [it for slot in ARRAY_SLOTS for it in self.slots[slot].values()]
         held += [it for slot in ARRAY_SLOTS for it in getattr(self.source, slot).values()]
         held += [made.value for made in state.made.values()]
+        held += self.renamed.values()
         held += [state.factors, state.base.obs.positions, state.kept.obs.positions]
         remembered = 32 * state.base.obs.extent  # The store keeps the latest totals of each cell.
         return remembered + sum(map(columns.nbytes, {id(it): it for it in held}.values()))
@@ -97,14 +106,27 @@ class Annotations:
         }
         return replace(self, slots=slots, placed=placed)
 
-    def moved_to(self, state: State, arrays: Mapping[Key, Any]) -> Annotations:
+    def users_among(self, state: State) -> list[Key]:
+        """Name the user's entries that a move to this state would overwrite."""
+        return [
+            key
+            for key, made in state.made.items()
+            if self.state.made.get(key) is not made
+            and key[1] in self.slots[key[0]]
+            and self.origin(key) == "user"
+        ]
+
+    def moved_to(
+        self, state: State, arrays: Mapping[Key, Any], spared: Collection[Key] = ()
+    ) -> Annotations:
         """Follow a state. `arrays` are its new results that it does not hold itself."""
         before = self.state
         slots: dict[str, Any] = {axis: self.slots[axis].copy(deep=False) for axis in AXES}
         slots |= {slot: dict(self.slots[slot]) for slot in MAPPING_SLOTS}
-        moved = Annotations(self.source, state, slots, dict(self.placed))
+        moved = Annotations(self.source, state, slots, dict(self.placed), self.renamed)
         stale = [key for key, made in before.made.items() if state.made.get(key) is not made]
         fresh = [key for key, made in state.made.items() if before.made.get(key) is not made]
+        fresh = [key for key in fresh if key not in spared]
         gone = [
             key
             for key in stale
@@ -129,6 +151,9 @@ class Annotations:
         for key, array in arrays.items():
             moved._place(key, array, "step")
         return moved
+
+    def _known_names(self, axis: Axis) -> Any:
+        return self.renamed.get(axis, columns.array_of(getattr(self.source, axis).index))
 
     def _known_column(self, axis: Axis, name: str) -> Any:
         if made := self.state.made.get((axis, name)):
@@ -202,8 +227,8 @@ class Annotations:
             fallback = None if known is None else new.take(known)
             return columns.overlay(columns.array_of(current), rows.astype(np.intp), fallback)
 
-        frame, source_names = self.slots[axis], getattr(self.source, axis).index
-        names = widened(frame.index, columns.array_of(source_names))
+        frame = self.slots[axis]
+        names = widened(frame.index, self._known_names(axis))
         return columns.build_frame(
             [(name, widened(it, self._known_column(axis, name))) for name, it in frame.items()],
             pd.Index(names, dtype=names.dtype, name=frame.index.name),

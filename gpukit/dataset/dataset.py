@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gpukit.backends.selection import backend_name
 from gpukit.config import settings
-from gpukit.dataset import events, export, script, standard, transition, writing
+from gpukit.dataset import events, export, overwritten, script, standard, transition, writing
 from gpukit.dataset.annotations import Annotations
 from gpukit.dataset.graph import GraphAnalysis
 from gpukit.dataset.history import Record, Stage, find_stage
@@ -35,6 +35,15 @@ if TYPE_CHECKING:
     from gpukit.plan.plan import Plan
     from gpukit.plot import Plots
     from gpukit.steps.base import Step
+
+# Lines ported from scanpy assign to these, which would otherwise do nothing in silence.
+_NOT_SETTABLE = {
+    **{name: f"Set ds.adata.{name} instead." for name in ("obs_names", "var_names", "varp")},
+    **dict.fromkeys(
+        ("X", "layers", "raw"),
+        "The counts never change; ds.to_anndata() gives a copy with matrices.",
+    ),
+}
 
 
 def _of_adata(name: str) -> Any:
@@ -117,7 +126,8 @@ class Dataset(Preprocessing, GraphAnalysis):
         """Go back to before a step, given by its index in `history` or by name (its first run)."""
         with self._exclusive():
             at = find_stage(self._stages, step, self._earlier)
-            earlier = transition.go_back(self._store, self._mirror.read(), self._stages[at].before)
+            now = overwritten.undo(self._mirror.read(), self._stages[at:])
+            earlier = transition.compute_again(self._store, now, self._stages[:at])
             self._commit(earlier, self._stages[:at])
         events.announce(self)
         return self
@@ -147,6 +157,7 @@ class Dataset(Preprocessing, GraphAnalysis):
         """
         with self._exclusive():
             now = self._mirror.read()
+            self._mirror.warn_of_matrices("the copy")
             return export.to_anndata(self._store, now, genes)
 
     def write(
@@ -161,6 +172,7 @@ class Dataset(Preprocessing, GraphAnalysis):
         """
         with self._exclusive():
             now = self._mirror.read()
+            self._mirror.warn_of_matrices("the file")
             writing.write(self._store, now, self.history, path, counts=counts, overwrite=overwrite)
 
     def to_device(self) -> Self:
@@ -187,6 +199,11 @@ class Dataset(Preprocessing, GraphAnalysis):
         events.announce(self)
         return self
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _NOT_SETTABLE:
+            raise InputError(f"A dataset has no {name} to set. {_NOT_SETTABLE[name]}")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return self._summary().text()
 
@@ -207,8 +224,9 @@ class Dataset(Preprocessing, GraphAnalysis):
         after, user_inputs, cost = transition.advance(self._store, now, step)
         seconds = time.perf_counter() - started
         record = Record(step.name, copy.deepcopy(step.params), seconds, **vars(cost))
+        displaced = overwritten.displaced(now, after.state)
         return after, Stage(
-            record, step, now.state, tuple(user_inputs), settings.chunk_size, selection
+            record, step, now.state, tuple(user_inputs), settings.chunk_size, selection, displaced
         )
 
     def _commit(self, annotations: Annotations, stages: tuple[Stage, ...]) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gpukit.errors import InputError
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from gpukit.steps.base import Step
     from gpukit.steps.state import Key, State
@@ -52,6 +52,8 @@ class Stage:
     chunk_size_setting: int | None
     #: For a subset, the expression of a script that selects it.
     selection: str | None = None
+    #: The user's columns and entries of `uns` that the step overwrote.
+    displaced: Mapping[Key, Any] = field(default_factory=dict)
 
 
 def find_stage(stages: Sequence[Stage], step: int | str, earlier: Sequence[Record] = ()) -> int:

@@ -39,17 +39,25 @@ class Mirror:
         """Return the same, if they still match the counts."""
         now = self.peek()
         for axis in AXES:
-            _require_same_rows(axis, now[axis], self._names[axis])
+            if _was_renamed(axis, now[axis], self._names[axis]):
+                now = now.with_new_names(axis)
         return now
 
     def write(self, annotations: Annotations) -> None:
         """Show other annotations."""
         adata = self.adata
-        has_matrices = adata.X is not None or len(adata.layers) or adata.raw is not None
-        if has_matrices and annotations.state.kept != self.annotations.state.kept:
+        if self._has_matrices() and annotations.state.kept != self.annotations.state.kept:
             warn("X, layers and raw of ds.adata were removed, as the cells or genes changed.")
             adata.X, adata.layers, adata.raw = None, {}, None
         self._write(annotations)
+
+    def warn_of_matrices(self, result: str) -> None:
+        """Say so if the user has put matrices in the AnnData, which no copy takes along."""
+        if self._has_matrices():
+            warn(f"X, layers and raw that were put in ds.adata are not part of {result}.")
+
+    def _has_matrices(self) -> bool:
+        return self.adata.X is not None or len(self.adata.layers) > 0 or self.adata.raw is not None
 
     def _write(self, annotations: Annotations) -> None:
         vars(self.adata).update({f"_{slot}": table for slot, table in annotations.slots.items()})
@@ -57,18 +65,18 @@ class Mirror:
         self._names = {axis: annotations[axis].index for axis in AXES}
 
 
-def _require_same_rows(axis: str, frame: Any, before: Any) -> None:
+def _was_renamed(axis: str, frame: Any, before: Any) -> bool:
     """Allow new names, but not rows that were moved, added or removed."""
     names = frame.index
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"ds.{axis} has two columns named {repeated!r}. Rename or remove one.")
     if names.is_(before):
-        return
+        return False
     if len(names) == len(before):
         changed = np.asarray(names, object) != np.asarray(before, object)
         if not changed.any() or not names[changed].isin(before[changed]).any():
-            return
+            return bool(changed.any())
     raise InputError(
         f"The rows of ds.{axis} were reordered, added or removed, so they no longer match the "
         "counts. Put them back as they were; to select or reorder, use ds[cells, genes]."

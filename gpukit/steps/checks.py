@@ -81,6 +81,14 @@ def several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
+def array(name: str, value: Any) -> np.ndarray[Any, Any]:
+    """Check that nested lists are of even length."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} must be an array, but its rows differ in length.") from None
+
+
 def marks(name: str, values: Any, size: int) -> np.ndarray[Any, np.dtype[np.bool_]]:
     """Check a True or False for each of `size` things. A missing value is False."""
     import pandas as pd

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
     from gpukit.engine.budget import Footprint
     from gpukit.steps.base import Scene, Workload
-    from gpukit.steps.state import Axis
+    from gpukit.steps.state import Axis, State
 
 _NOUNS = {"obs": "cells", "var": "genes"}
+_NARROWING = "var", frozenset({"highly_variable"})
 
 
 @dataclass(kw_only=True)
@@ -79,6 +80,19 @@ class FilterGenes(_FilterStep):
 def with_filters(filters: Sequence[Filter], new: Sequence[Filter]) -> list[Filter]:
     """Put each new filter where the one of its name stood, or else last."""
     return list({(it.axis, it.name): it for it in (*filters, *new)}.values())
+
+
+def is_narrowed(state: State) -> bool:
+    """Say whether a filter keeps only the variable genes."""
+    return any((it.axis, it.name) == _NARROWING for it in state.filters)
+
+
+def without_narrowing(scene: Scene) -> Kept:
+    """Return what would be kept but for the filter to the variable genes."""
+    if not is_narrowed(scene.state):
+        return scene.state.kept
+    others = [it for it in scene.state.filters if (it.axis, it.name) != _NARROWING]
+    return apply_filters(scene, others).state.kept
 
 
 def apply_filters(scene: Scene, filters: Sequence[Filter]) -> Outcome:

@@ -73,7 +73,10 @@ def _connectivities_key(scene: Scene, neighbors_key: str | None) -> str:
     about = scene.tables["uns"].get(neighbors_key or "neighbors")
     if about is None and neighbors_key not in (None, "neighbors"):
         scene.read("uns", str(neighbors_key), asked_by="neighbors_key")
-    name = (about.get("connectivities_key") if hasattr(about, "get") else None) or "connectivities"
+    name = about.get("connectivities_key") if hasattr(about, "get") else None
+    if not name and neighbors_key not in (None, "neighbors"):
+        raise InputError(f"neighbors_key: uns[{neighbors_key!r}] does not describe a graph.")
+    name = name or "connectivities"
     if name not in scene.tables["obsp"]:
         raise InputError(f"There is no graph in obsp[{name!r}]. Run neighbors() first.")
     return str(name)

@@ -29,7 +29,10 @@ def group_cells(
     from natsort import natsorted
 
     given = scene.read("obs", column, asked_by=asked_by)
-    labels = pd.Categorical(given)
+    try:
+        labels = pd.Categorical(given)
+    except TypeError as error:
+        raise InputError(f"{asked_by}: obs[{column!r}] does not hold labels ({error}).") from None
     sizes = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.categories) + 1)
     if sizes[0] and not allow_missing:
         raise InputError(f"{asked_by}: {sizes[0]:,} cells have no value in obs[{column!r}].")

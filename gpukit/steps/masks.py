@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gpukit.errors import InputError
 from gpukit.steps import checks
 
@@ -18,7 +16,9 @@ def check_mask(mask_var: Any) -> Any:
     """Return it as None, text or a boolean array."""
     if mask_var is None or isinstance(mask_var, str):
         return checks.text("mask_var", mask_var, optional=True)
-    return checks.marks("mask_var", mask_var, np.size(mask_var))
+    if (given := checks.array("mask_var", mask_var)).ndim != 1:
+        raise InputError("mask_var must name a column of var, or be True or False for each gene.")
+    return checks.marks("mask_var", mask_var, len(given))
 
 
 def masked_genes(scene: Scene, mask_var: Any) -> Selection:

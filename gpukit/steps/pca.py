@@ -91,6 +91,10 @@ class Pca(Step):
         state, kept = scene.state, scene.state.kept
         column = _MARKS if self.mask_var is ... else self.mask_var
         mask_var = None if self.mask_var is ... and _MARKS not in scene.tables["var"] else column
+        if mask_var is not column and (
+            ("var", _MARKS) in state.made or _MARKS in scene.counts.store.source.var
+        ):
+            scene.user_inputs.append(("var", _MARKS))  # The user took the marks away.
         genes = masked_genes(scene, mask_var)
         count = self._count(len(kept.obs), len(genes))
         scores, loadings, variance, ratio = self._decompose(scene, genes, count)

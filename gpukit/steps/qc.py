@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import xxhash
 
 from gpukit.backends.protocol import SETS_AT_ONCE
 from gpukit.engine.sums import survey
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
     from gpukit.engine.budget import Footprint
     from gpukit.steps.base import Scene, Workload
-    from gpukit.steps.state import Axis
+    from gpukit.steps.state import Axis, State
 
 
 @dataclass(kw_only=True)
@@ -89,7 +88,7 @@ class CalculateQcMetrics(Step):
         for top, sums in zip(self.percent_top or (), found.in_top, strict=True):
             add_share(f"pct_{counts}_in_top_{top}_{genes}", sums)
         for (name, marks), sums in zip(sets.items(), found.in_sets, strict=True):
-            recipe: Hashable = xxhash.xxh3_64_intdigest(marks.tobytes())
+            recipe = _recipe_of_set(scene.state, f"pct_{counts}_{name}", marks)
             add("obs", f"total_{counts}_{name}", sums, recipe)
             add_share(f"pct_{counts}_{name}", sums, recipe)
         cells, detected = len(kept.obs), found.genes.detected
@@ -118,6 +117,14 @@ class CalculateQcMetrics(Step):
                 marks = checks.marks(f"var[{name!r}]", column, scene.counts.n_vars)
             sets[name] = marks
         return sets
+
+
+def _recipe_of_set(state: State, column: str, marks: NDArray[np.bool_]) -> Hashable:
+    """A set that is marked anew after a filter lacks the genes that went, and is still the same."""
+    made, genes = state.made.get(("obs", column)), state.kept.var
+    earlier = made.recipe if made and isinstance(made.recipe, bytes) else marks.tobytes()
+    same = np.array_equal(genes.take(np.frombuffer(earlier, bool)), genes.take(marks))
+    return earlier if same else marks.tobytes()
 
 
 def _warn_of_no_mitochondria(*, removed: bool) -> None:

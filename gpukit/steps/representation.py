@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.engine.tiles import Tiled
-from gpukit.errors import InputError
+from gpukit.errors import InputError, warn
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -42,6 +42,12 @@ def read_representation(
     name = _array_name(use_rep, n_pcs, len(scene.state.kept.var))
     if name not in scene.tables["obsm"]:
         if name == "X":
+            if n_pcs:
+                warn(
+                    f"n_pcs={n_pcs} is not used: distances are between the values themselves, "
+                    f"as they are by default up to {_FEW_GENES} genes. For PCs, "
+                    "give use_rep='X_pca'."
+                )
             return _values(scene), ("obsm", name)
         if use_rep is None:
             raise InputError("There is no obsm['X_pca']. Run pca() first, or give use_rep.")

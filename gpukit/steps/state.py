@@ -100,6 +100,8 @@ class State:
     filters: tuple[Filter, ...] = ()
     #: What each cell's counts are multiplied by, once normalised.
     factors: NDArray[np.float64] | None = None
+    #: Whether the genes had been narrowed to the variable ones when it was first normalised.
+    narrowed_first: bool = False
     #: The base of the logarithm, once logged.
     log_base: float | None = None
     scaling: Scaling | None = None

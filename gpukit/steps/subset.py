@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukit.engine.budget import Footprint
 from gpukit.engine.selection import Selection
-from gpukit.errors import InputError
+from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.state import Kept
@@ -61,6 +61,8 @@ def resolve_positions(index: Any, names: pd.Index, noun: str) -> NDArray[np.intp
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{index} does not select {noun}: {error}") from None
     else:
+        if isinstance(index, list):
+            checks.array(f"A selection of {noun}", index)
         if np.ndim(index) > 1 or isinstance(index, bool | set | dict):
             raise InputError(f"Select {noun} by a mask, names, positions or a slice.")
         given = pd.Series(index if np.ndim(index) else [index])
@@ -77,10 +79,7 @@ def resolve_positions(index: Any, names: pd.Index, noun: str) -> NDArray[np.intp
                 raise InputError(f"There are {size:,} {noun}, so none is at position {outside[0]}.")
             picked = picked % size
         elif kind == "string" or given.empty:
-            picked = names.get_indexer_for(pd.Index(given.astype(str)))
-            if (picked < 0).any():
-                unknown = given[~given.isin(names)].tolist()
-                raise InputError(f"These {noun} are not in the dataset: {unknown[:5]}.")
+            picked = _positions_of_names(pd.Index(given.astype(str)), names, noun)
         else:
             raise InputError(
                 f"Select {noun} by a mask, names, positions or a slice, not {kind} values."
@@ -90,6 +89,23 @@ def resolve_positions(index: Any, names: pd.Index, noun: str) -> NDArray[np.intp
     if np.bincount(picked).max() > 1:
         raise InputError(f"The selection names some {noun} twice.")
     return None if np.array_equal(picked, np.arange(size)) else picked
+
+
+def _positions_of_names(given: pd.Index, names: pd.Index, noun: str) -> NDArray[np.intp]:
+    picked: NDArray[np.intp] = names.get_indexer_for(given)
+    if (picked < 0).any():
+        unknown = given[~given.isin(names)].tolist()
+        raise InputError(f"These {noun} are not in the dataset: {unknown[:5]}.")
+    if len(picked) > len(given):
+        shared = given[given.isin(names[names.duplicated()])].unique()[:5].tolist()
+        problem = f"Several {noun} share a name ({shared})"
+        if given.has_duplicates:
+            raise InputError(f"{problem}, so select by a mask or by positions.")
+        warn(
+            f"{problem}, so {len(given):,} names select {len(picked):,} {noun}. "
+            "To tell them apart, select by a mask or by positions."
+        )
+    return picked
 
 
 def _require_same_order(labels: pd.Index, names: pd.Index, noun: str) -> None:

@@ -52,10 +52,14 @@ class Umap(Step):
         rate = checks.whole("negative_sample_rate", self.negative_sample_rate, 1, 100)
         self.negative_sample_rate = rate
         given = self.init_pos
-        self.init_pos = str(given) if isinstance(given, str) else np.array(given)
+        self.init_pos = (
+            str(given) if isinstance(given, str) else checks.array("init_pos", given).copy()
+        )
         self.random_state = checks.seed(self.random_state)
         self.key_added = checks.text("key_added", self.key_added, optional=True)
         self.neighbors_key = checks.text("neighbors_key", self.neighbors_key, optional=True)
+        if (self.a is None) != (self.b is None):
+            raise InputError("Give both a and b, or neither.")
         if self.min_dist > self.spread:
             raise InputError(f"min_dist={self.min_dist} must not be above spread={self.spread}.")
 

@@ -129,6 +129,8 @@ class RankGenesGroups(Step):
         """Return the cells that are needed, by label, and the labels that are tested."""
         found = group_cells(scene, self.groupby, asked_by="groupby", allow_missing=True)
         labelled = {str(label): cells for label, cells in found.items() if label is not None}
+        if len(labelled) < len(found.keys() - {None}):
+            raise InputError(f"obs[{self.groupby!r}] has labels both as text and as numbers.")
         asked = list(labelled if self.groups == "all" else self.groups)
         named = dict.fromkeys(asked if self.reference == "rest" else [*asked, self.reference])
         for name in named:

@@ -14,7 +14,7 @@ from gpukit.errors import InputError, warn
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.contents import recognise
-from gpukit.steps.filters import apply_filters, with_filters
+from gpukit.steps.filters import apply_filters, is_narrowed, with_filters, without_narrowing
 from gpukit.steps.groups import ASSUMED_GROUPS, group_cells
 from gpukit.steps.scratch import summing
 from gpukit.steps.state import DATA, Filter
@@ -87,11 +87,15 @@ class HighlyVariableGenes(Step):
 
     def run(self, scene: Scene) -> Outcome:
         state, name = scene.state, frozenset({MARKS[1]})
-        others = [it for it in state.filters if (it.axis, it.name) != ("var", name)]
         # Run again, this chooses among the same genes as before, and not among those it chose.
         repeated = MARKS in state.made and state.made[MARKS].step == self
-        among = apply_filters(scene, others).state.kept if self.subset or repeated else state.kept
+        among = without_narrowing(scene) if self.subset or repeated else state.kept
         columns = self._columns(scene, among)
+        if is_narrowed(state) and not (self.subset or repeated):
+            warn(
+                f"The variable genes are chosen among the {len(among.var):,} that were kept as "
+                "variable before. To choose among all genes again, give subset=True."
+            )
         if not columns[MARKS[1]].any():
             warn("No gene is marked as variable. Loosen the cutoffs, or give n_top_genes.")
 
