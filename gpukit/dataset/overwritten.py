@@ -8,21 +8,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.dataset import columns
-from gpukit.steps.state import ARRAY_SLOTS
+from gpukit.steps.state import ARRAY_SLOTS, AXES
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from numpy.typing import NDArray
+
     from gpukit.dataset.annotations import Annotations
     from gpukit.dataset.history import Stage
-    from gpukit.steps.state import Key, State
+    from gpukit.steps.state import Axis, Key, State
 
 
 def displaced(now: Annotations, after: State) -> dict[Key, Any]:
-    """Return the user's entries that a step overwrites, but for arrays, which are too large."""
+    """Return the user's entries that a step overwrites, and edited columns of results it drops.
+
+    Arrays are too large to keep.
+    """
+    dropped = [it for it in now.state.made if it[0] in AXES and it not in after.made]
+    keys = now.users_among(after) + [it for it in dropped if _is_users(now, it)]
     return {
         (slot, name): now[slot][name] if slot == "uns" else columns.array_of(now[slot][name]).copy()
-        for slot, name in now.users_among(after)
+        for slot, name in keys
         if slot not in ARRAY_SLOTS
     }
 
@@ -32,17 +39,27 @@ def undo(now: Annotations, stages: Sequence[Stage]) -> Annotations:
     import pandas as pd
 
     state = stages[0].before
-    earliest = {key: stage for stage in reversed(stages) for key in stage.displaced}
-    edited = [it for it in earliest if it[1] in now[it[0]] and now.origin(it) == "user"]
     moved = now.moved_to(state, {}, spared=now.users_among(state))
+    earliest = {key: stage for stage in reversed(stages) for key in stage.displaced}
     for key, stage in earliest.items():
-        if key in edited:
-            continue
         slot: Any = key[0]
+        name, values = key[1], stage.displaced[key]
         if slot == "uns":
-            moved[slot][key[1]] = copy.deepcopy(stage.displaced[key])
-        else:
-            rows = state.kept[slot].take(stage.before.kept[slot].ranks()).astype(np.intp)
-            values = columns.overlay(stage.displaced[key], rows, None)
-            moved[slot][key[1]] = pd.Series(values, moved[slot].index, values.dtype)
+            if not _is_users(now, key):
+                moved[slot][name] = copy.deepcopy(values)
+            continue
+        values = columns.overlay(values, _rows(state, stage.before, slot), None)
+        if _is_users(now, key):
+            current = columns.array_of(now[slot][name])
+            values = columns.overlay(current, _rows(state, now.state, slot), values)
+        moved[slot][name] = pd.Series(values, moved[slot].index, values.dtype)
     return moved
+
+
+def _is_users(now: Annotations, key: Key) -> bool:
+    return key[1] in now[key[0]] and now.origin(key) == "user"
+
+
+def _rows(state: State, other: State, axis: Axis) -> NDArray[np.intp]:
+    """Return where each kept row is among those of the other state, or -1."""
+    return np.asarray(state.kept[axis].take(other.kept[axis].ranks()), np.intp)

@@ -57,7 +57,12 @@ def test_marking_a_gene_set_again_removes_no_more(backend, small):
 
 
 @pytest.mark.parametrize(
-    "step", [lambda ds: ds.leiden(resolution=3), lambda ds: ds.filter_genes(min_cells=100)]
+    "step",
+    [
+        lambda ds: ds.leiden(resolution=3),
+        lambda ds: ds.filter_genes(min_cells=100),
+        lambda ds: ds.filter_cells(min_counts=1500),
+    ],
 )
 def test_rewinding_returns_to_the_users_cluster_names(backend, small, step):
     ds = to_clusters(small)
