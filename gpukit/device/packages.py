@@ -13,13 +13,19 @@ if TYPE_CHECKING:
 
 LEAST_CAPABILITY = 7, 5
 _PACKAGE = re.compile(r"(cupy|rmm)(?:-cu(?:da)?(\d\d)\w*)?")
-_LEAST_VERSION = {"cupy": 14, "rmm": 26}
+# In earlier CuPy, a sort whose allocation fails can return wrongly sorted data in silence.
+_LEAST_VERSION = {"cupy": (14, 2), "rmm": (26, 2)}
 
 
 def installed_packages() -> dict[str, str]:
     """Return the version of each build of CuPy and RMM that is installed."""
     found = {it.name.lower().replace("_", "-"): it.version for it in metadata.distributions()}
     return {name: version for name, version in sorted(found.items()) if _PACKAGE.fullmatch(name)}
+
+
+def is_too_old(library: str, version: str) -> bool:
+    """Compare a version of "cupy" or "rmm" with the least that gpukit works with."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) < _LEAST_VERSION[library]
 
 
 def mismatches(gpus: Sequence[Gpu], packages: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -44,8 +50,11 @@ def mismatches(gpus: Sequence[Gpu], packages: Mapping[str, str]) -> Iterator[tup
                 f"Uninstall both, then {install}.",
             )
         for name in builds:
-            if int(packages[name].split(".")[0]) < least:
-                yield f"{name} {packages[name]} is too old.", f"Upgrade it to {least} or later."
+            if is_too_old(library, packages[name]):
+                yield (
+                    f"{name} {packages[name]} is too old.",
+                    "Upgrade it to {}.{} or later.".format(*least),
+                )
             if (match := _PACKAGE.fullmatch(name)) and match[2]:
                 built_for[name] = int(match[2])
     for name, cuda in built_for.items():

@@ -15,7 +15,7 @@ LOOKAHEAD = 2
 DEVICE_SHARE, HOST_SHARE = 0.9, 0.8
 
 # Those ahead, the current one, and the one before, which its loop still names.
-_BLOCKS_IN_FLIGHT = LOOKAHEAD + 2
+BLOCKS_IN_FLIGHT = LOOKAHEAD + 2
 # A block of unusually deep cells is split, so that the largest is known from the mean.
 _DEEPEST_BLOCK = 1.25
 _LEAST_SPLIT_ENTRIES = 2**16
@@ -59,6 +59,8 @@ class CountsSize:
     held_bytes: int = 0
     #: What the reader wants said in a plan.
     notes: tuple[str, ...] = ()
+    #: An entry of the widest block, where that is more than the mean.
+    widest_bytes: int = 0
 
     @property
     def packed_bytes(self) -> int:
@@ -73,7 +75,11 @@ class CountsSize:
     def block_bytes(self, chunk_size: int) -> int:
         """Return the size of the largest block."""
         entries = min(self.most_block_entries(chunk_size), self.entries)
-        return int(entries * self.entry_bytes) + 4 * min(chunk_size, self.n_obs) + 512
+        return (
+            int(entries * max(self.entry_bytes, self.widest_bytes))
+            + 4 * min(chunk_size, self.n_obs)
+            + 512
+        )
 
     def reading_bytes(self, chunk_size: int) -> int:
         """Return what the threads hold while each reads a piece of a block."""
@@ -133,7 +139,7 @@ def allot(
 ) -> Allotment:
     """Give the step what it needs, and the blocks what is left: device first, then host."""
     total, block = size.packed_bytes, size.block_bytes(chunk_size)
-    window = min(_BLOCKS_IN_FLIGHT * block, total) if need.reads_counts else 0
+    window = min(BLOCKS_IN_FLIGHT * block, total) if need.reads_counts else 0
     host_need = need.host + size.held_bytes + size.reading_bytes(chunk_size) * need.reads_counts
 
     def share(free: int) -> tuple[int, int]:

@@ -12,8 +12,7 @@ import numpy as np
 from gpukit import progress
 from gpukit.backends.cpu.packing import BadEntryError, TooNarrowError
 from gpukit.blocks import Block, Span
-from gpukit.engine.budget import LOOKAHEAD
-from gpukit.engine.loading import Load
+from gpukit.engine.budget import BLOCKS_IN_FLIGHT, LOOKAHEAD
 from gpukit.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from gpukit.backends.protocol import Backend, DeviceMemory
     from gpukit.blocks import Layout
     from gpukit.engine.budget import Allotment
+    from gpukit.engine.loading import Load
     from gpukit.engine.store import Shelf, Store
 
 
@@ -104,7 +104,7 @@ class Counts:
         store = self.store
         span, receipt = store.spans()[number], store.receipts.get(number)
         layout = layout or (receipt.layout if receipt else store.likely_layout)
-        load = Load(span, layout, self._memory)
+        load = store.load_type(span, layout, self._memory)
         shelves = [it for it in (self._working, store.host) if self._has_room(it, span, layout)]
         home = shelves[0] if shelves else None
         if packed := store.host.blocks.get(number):
@@ -130,6 +130,7 @@ class Counts:
             except BadEntryError as error:
                 raise self._bad_entry(error) from None
             del fetch
+            self._make_way_for(wider)
             self._ahead.appendleft(self._start(number, wider))
 
         if receipt and store.receipts.setdefault(fetch.number, receipt) != receipt:
@@ -137,12 +138,23 @@ class Counts:
                 f"{block.span} of {store.source.label} are not what they were when first read. "
                 "If it was changed on purpose, open it again; otherwise check its storage."
             )
+        if fetch.home and fetch.home.nbytes + block.buffer.nbytes > self._allowed[fetch.home]:
+            return block
         if fetch.home is store.device:
             store.device.put(fetch.number, block)
             store.host.drop(fetch.number)
         elif fetch.home is store.host:
             store.host.put(fetch.number, Block(block.span, block.layout, fetch.load.host_buffer))
         return block
+
+    def _make_way_for(self, layout: Layout) -> None:
+        """Give blocks in flight the room that a wider layout than foreseen takes from the shelf."""
+        store = self.store
+        before = store.size.block_bytes(store.chunk_size)
+        store.widest_bytes = max(store.widest_bytes, layout.dtype.itemsize)
+        extra = BLOCKS_IN_FLIGHT * (store.size.block_bytes(store.chunk_size) - before)
+        self._allowed[self._working] = max(self._allowed[self._working] - extra, 0)
+        self._working.shrink(self._allowed[self._working])
 
     def _bad_entry(self, error: BadEntryError) -> InputError:
         source = self.store.source

@@ -65,7 +65,18 @@ def execute(
     `work` must change nothing but the store, since it may be cut short and run again.
     """
     with engine_lock:
-        return _execute(name, store, footprint, result_bytes, work)
+        try:
+            return _execute(name, store, footprint, result_bytes, work)
+        except BaseException as error:
+            _free_scratch(error)
+            raise
+
+
+def _free_scratch(error: BaseException | None) -> None:
+    """Empty the frames of a failed step: a notebook keeps its last traceback, and their arrays."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _execute(
@@ -82,7 +93,7 @@ def _execute(
     for attempt in range(_ATTEMPTS):
         budget = current_budget(memory, result_bytes)
         chunk_size = store.next_chunk_size(backend.name, budget)
-        if attempt > 1:
+        if attempt > 1 and need.reads_counts:
             chunk_size = max(1, chunk_size // 4)
         allotment = allot(store.size, chunk_size, backend.name, budget, need)
         allotment.require(name, budget)
@@ -92,7 +103,7 @@ def _execute(
             host_blocks=min(allotment.host_blocks, most_on_host),
         )
         store.arrange(chunk_size, backend.name, memory)
-        _make_room(store, allotment, budget, on_device=memory is not None)
+        _make_room(store, allotment, budget, memory)
 
         counts = Counts(store, backend, memory, allotment)
         held = result_bytes + sum(other.host.nbytes for other in stores)
@@ -109,12 +120,12 @@ def _execute(
                     counts.stop()
         except DeviceFullError as error:
             reason = str(error)
-            traceback.clear_frames(error.__traceback__)
+            _free_scratch(error)
         except MemoryError as error:
             if isinstance(error, MemoryBudgetError):
                 raise
             reason = f"the host had no room ({error})"
-            traceback.clear_frames(error.__traceback__)
+            _free_scratch(error)
             store.host.clear()
             most_on_host = 0
         except DeviceError as error:
@@ -129,13 +140,16 @@ def _execute(
             other.device.shrink(most_on_device if other is store else 0)
         if memory is not None:
             memory.trim()
+    store.forget_plan()
     raise MemoryBudgetError(
         f"{name} ran out of memory even with no counts kept in it: {reason}. "
         "Other work may have taken it. Free some, or work on fewer cells."
     )
 
 
-def _make_room(store: Store, allotment: Allotment, budget: Budget, *, on_device: bool) -> None:
+def _make_room(
+    store: Store, allotment: Allotment, budget: Budget, memory: DeviceMemory | None
+) -> None:
     """Evict what does not fit. The dataset at work comes first; others share what it leaves."""
     store.device.shrink(allotment.device_blocks)
     spare_host = budget.host - allotment.peak.host
@@ -146,6 +160,7 @@ def _make_room(store: Store, allotment: Allotment, budget: Budget, *, on_device:
         if other is not store:
             other.host.shrink(spare_host)
             spare_host -= other.host.nbytes
-            if on_device:
+            if memory is not None and other.device.memory is memory:
+                other.follow(memory)
                 other.device.shrink(spare_device)
                 spare_device -= other.device.nbytes

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from gpukit.blocks import Layout, ValueRange, split_rows
 from gpukit.config import settings
 from gpukit.engine.budget import CountsSize
+from gpukit.engine.loading import Load
 from gpukit.units import format_bytes
 
 if TYPE_CHECKING:
@@ -82,6 +83,9 @@ class Shelf:
 class Store:
     """Shared by a dataset and its subsets."""
 
+    #: What makes a block of this kind of source.
+    load_type: type[Load] = Load
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.chunk_size = 0
@@ -91,6 +95,8 @@ class Store:
         self.values: ValueRange | None = None
         #: The latest results of passes, by what they were asked.
         self.remembered: dict[Any, Any] = {}
+        #: The bytes of an entry in the widest layout that a block has needed.
+        self.widest_bytes = 0
         self._spans: list[Span] | None = None
         self._measured: tuple[int, float] | None = None
         self._planned_for: object = None
@@ -122,7 +128,9 @@ class Store:
     @property
     def size(self) -> CountsSize:
         """The size as measured by a pass, or before one, as a sample suggests."""
-        return self._size(*(self._measured or self._guessed))
+        return replace(
+            self._size(*(self._measured or self._guessed)), widest_bytes=self.widest_bytes
+        )
 
     def _size(self, entries: int, entry_bytes: float) -> CountsSize:
         matrix = self.source.matrix
@@ -144,6 +152,14 @@ class Store:
             self.chunk_size, self._spans = chunk_size, None
             self.receipts, self.remembered = {}, {}
         self._planned_for = self._plan_key(backend)
+        self.follow(memory)
+
+    def forget_plan(self) -> None:
+        """Have the next step resolve the chunk size anew."""
+        self._planned_for = None
+
+    def follow(self, memory: DeviceMemory | None) -> None:
+        """Let go of blocks on another device, or in a pool that was given up."""
         epoch = None if memory is None else memory.epoch
         if epoch is not self._epoch:
             self.device.clear()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 #: Coordinates that are converted at a time.
 STRIDE = 2**22
+_WIDEST_RANGE = 2.0**45
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,23 @@ def prepare_points(backend: Backend, given: NDArray[Any], metric: str, label: st
         raise InputError(
             f"{label} has NaN or infinity in {len(rows):,} rows, first in row {rows[0]:,}."
         )
+    _require_range(
+        backend.to_host(coordinates[:: max(1, len(given) // 256)]), largest, given, label
+    )
     exponent = min(max(math.frexp(largest)[1], -120), 127)
     coordinates *= np.float32(2.0**-exponent)
     return Points(coordinates, metric, 2.0**exponent)
+
+
+def _require_range(sample: NDArray[Any], largest: float, given: NDArray[Any], label: str) -> None:
+    """Refuse a value beside which the squares of ordinary gaps would vanish in float32."""
+    gaps = np.abs(np.diff(sample.astype(np.float64), axis=0)).max(axis=1, initial=0)
+    if gaps.any() and largest > _WIDEST_RANGE * np.median(gaps[gaps > 0]):
+        row = int(np.abs(given).max(axis=1).argmax())
+        raise InputError(
+            f"Row {row:,} of {label} has a value of {largest:.3g}, too far beyond the others to "
+            "measure their distances. If it stands for a missing value, leave that cell out."
+        )
 
 
 def _converted(backend: Backend, given: NDArray[Any], metric: str) -> Array:

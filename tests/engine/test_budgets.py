@@ -1,4 +1,6 @@
 import gc
+import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -111,14 +113,48 @@ def test_memory_that_never_comes_is_a_budget_error(backend, small, monkeypatch):
     def failing(*_):
         raise MemoryError("no room")
 
-    monkeypatch.setattr(Counts, "_start", failing)
-    with pytest.raises(gk.MemoryBudgetError, match="calculate_qc_metrics ran out of memory"):
+    ds = gk.open(small)
+    with monkeypatch.context() as patch:
+        patch.setattr(Counts, "_start", failing)
+        with pytest.raises(gk.MemoryBudgetError, match="calculate_qc_metrics ran out of memory"):
+            ds.calculate_qc_metrics()
+    assert ds.calculate_qc_metrics().history[0].chunk_size == 200
+
+
+def test_a_kept_traceback_holds_none_of_a_steps_arrays(backend, small, monkeypatch):
+    held = []
+
+    def interrupted(*_):
+        scratch = np.zeros(10)
+        held.append(weakref.ref(scratch))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Counts, "_start", interrupted)
+    with pytest.raises(KeyboardInterrupt) as kept:
         gk.open(small).calculate_qc_metrics()
+    assert kept.tb is not None
+    assert held[0]() is None
+
+
+@pytest.mark.filterwarnings("ignore::gpukit.GpukitWarning")
+def test_blocks_wider_than_the_sample_suggested_stay_within_the_budget(cpu):
+    class WideTail(Generated):
+        def values(self, start, stop):
+            rows = np.arange(start, stop)
+            return np.where((rows > 31_000) & (rows % 1000 == 0), 0.5, 1)
+
+    WideTail(40_000, 500).open().calculate_qc_metrics()  # Compiles.
+    ds = WideTail(40_000, 500).open()
+    with gk.settings.override(chunk_size=2048, host_budget="100MB"):
+        tracemalloc.start()
+        ds.calculate_qc_metrics().calculate_qc_metrics()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 100e6
+    assert (ds.var["total_counts"] == 40_000 - 4).all()
 
 
 def test_a_dropped_dataset_frees_its_blocks_at_once(backend, small):
-    import weakref
-
     gc.disable()
     try:
         ds = gk.open(small).calculate_qc_metrics().filter_cells(min_counts=800)

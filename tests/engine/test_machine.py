@@ -46,7 +46,7 @@ def test_the_limit_of_a_version_1_container_counts(tmp_path):
     [
         (SOUND, []),
         ({}, ["cupy is not installed", "rmm is not installed"]),
-        ({**SOUND, "cupy-cuda12x": "13.3.0"}, ["too old"]),
+        ({**SOUND, "cupy-cuda12x": "14.1.0"}, ["too old"]),
         ({**SOUND, "cupy": "14.2.0"}, ["overwrite each other"]),
         ({"cupy-cuda13x": "14.2.0", "rmm-cu12": "26.10.0"}, ["needs CUDA 13", "different CUDAs"]),
     ],

@@ -58,3 +58,11 @@ def test_a_cell_that_all_others_list_keeps_a_sorted_row(cuda):
     assert graph.getnnz(axis=1).max() > 20_000
     assert graph.has_canonical_format
     assert (graph != graph.T).nnz == 0
+
+
+@pytest.mark.parametrize("fill", [1e19, 9.97e36])
+def test_a_fill_value_that_would_swamp_all_distances_is_refused(backend, fill):
+    points = np.random.default_rng(0).normal(size=(500, 50)).astype(np.float32)
+    points[7] = fill
+    with pytest.raises(gk.InputError, match="Row 7 of obsm"):
+        open_points(points).neighbors(use_rep="points")

@@ -15,7 +15,7 @@ from gpukit.backends.cuda.launch import Card, kernel, launch
 from gpukit.backends.cuda.lists import CudaListSearch
 from gpukit.backends.cuda.memory import CudaMemory
 from gpukit.backends.protocol import DeviceFullError, Usage
-from gpukit.device.packages import LEAST_CAPABILITY
+from gpukit.device.packages import LEAST_CAPABILITY, is_too_old
 from gpukit.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ class CudaBackend(CountKernels):
 
     def try_out(self) -> None:
         """Compile and run a kernel, and call cuBLAS, so that a broken install shows at once."""
+        if is_too_old("cupy", cp.__version__):
+            raise ImportError(f"CuPy {cp.__version__} is too old")
         with cp.cuda.Device(self.device), self._stream, cp.cuda.using_allocator(None):
             words, out = cp.ones(3, cp.uint32), cp.zeros(1, cp.uint64)
             launch(kernel("checksum.cu", "checksum"), (1,), 32, words, 3, out)
@@ -83,6 +85,8 @@ class CudaBackend(CountKernels):
                     f"{self.fatal_error} Results so far are intact, and can be read and written. "
                     "Restart the kernel to use the GPU again; until then, backend='cpu' works."
                 ) from error
+            if isinstance(error, MemoryError) and self.memory.refusal:
+                raise DeviceFullError(self.memory.refusal) from None
             if not isinstance(error, _CUDA_ERRORS):
                 raise
             if "MemoryAllocation" in str(error) or "ALLOC_FAILED" in str(error):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import weakref
 from functools import cached_property
 from typing import Any
 
@@ -21,16 +21,12 @@ _ALIGNMENT = 256
 
 
 class _Lease:
-    """Owns an allocation, and keeps the count of bytes in use true."""
+    """Owns an allocation. Freeing it runs no Python code, which could swallow an interrupt."""
 
-    __slots__ = ("_memory", "_nbytes", "_owner")
+    __slots__ = ("__weakref__", "_owner")
 
-    def __init__(self, memory: CudaMemory, owner: Any, nbytes: int) -> None:
-        self._memory, self._owner, self._nbytes = memory, owner, nbytes
-        memory.count(nbytes)
-
-    def __del__(self) -> None:
-        self._memory.count(-self._nbytes)
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
 
 
 class CudaMemory:
@@ -38,13 +34,15 @@ class CudaMemory:
 
     def __init__(self, device: int, stream: Any) -> None:
         self._device, self._stream, self._rmm_stream = device, stream, Stream(obj=stream)
-        self._lock = threading.RLock()
+        self._leases: dict[weakref.ref[_Lease], int] = {}
         self._chosen: tuple[str, int | None] | None = None
         self._resource: Any = None
         self._users_allocator: Any = None
         self._limit = 0
         self._epoch = object()
-        self.used_bytes = self.peak_bytes = 0
+        self.peak_bytes = 0
+        #: Why an allocation of this session failed. Sorts pass on only a bare MemoryError.
+        self.refusal: str | None = None
 
     @property
     def epoch(self) -> object:
@@ -59,7 +57,7 @@ class CudaMemory:
     def begin(self, budget: int) -> None:
         """Follow the settings, and start a new peak."""
         _ = self.epoch
-        self._limit, self.peak_bytes = budget, self.used_bytes
+        self._limit, self.peak_bytes, self.refusal = budget, self.used_bytes, None
         self._users_allocator = cp.cuda.get_allocator()
         if self._resource is None and settings.allocator != "keep":
             self._resource = self._make_resource(settings.allocator, budget)
@@ -69,36 +67,42 @@ class CudaMemory:
         else:
             self._trim_async_pool()
 
+    @property
+    def used_bytes(self) -> int:
+        """What gpukit's arrays take now."""
+        return sum(self._leases.values())
+
     def allocate(self, nbytes: int) -> Any:
         """Serve CuPy."""
         counted = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-        if self.used_bytes + counted > self._limit:
-            raise DeviceFullError(
-                f"{format_bytes(nbytes)} more would pass the budget of {format_bytes(self._limit)}"
-            )
+        if (total := self.used_bytes + counted) > self._limit:
+            self.refusal = f"{format_bytes(nbytes)} more would pass the budget"
+            raise DeviceFullError(self.refusal)
         try:
             if self._resource is None:
                 owner = self._users_allocator(nbytes)
             else:
                 owner = rmm.DeviceBuffer(size=nbytes, stream=self._rmm_stream, mr=self._resource)
         except MemoryError as error:
-            raise DeviceFullError(f"the GPU had no room for {format_bytes(nbytes)}") from error
-        lease = _Lease(self, owner, counted)
+            self.refusal = f"the GPU had no room for {format_bytes(nbytes)}"
+            raise DeviceFullError(self.refusal) from error
+        lease = _Lease(owner)
+        self._leases[weakref.ref(lease, self._leases.pop)] = counted
+        self.peak_bytes = max(self.peak_bytes, total)
         memory = cp.cuda.UnownedMemory(owner.ptr, nbytes, lease, self._device)
         return cp.cuda.MemoryPointer(memory, 0)
-
-    def count(self, nbytes: int) -> None:
-        """Note bytes taken, or given back if negative."""
-        with self._lock:
-            self.used_bytes += nbytes
-            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
 
     def writer(self, nbytes: int) -> Writer:
         return Writer(cp.empty(nbytes, cp.uint8))
 
     def capacity(self) -> int:
         with cp.cuda.Device(self._device):
-            free: int = cp.cuda.runtime.memGetInfo()[0]
+            free, total = map(int, cp.cuda.runtime.memGetInfo())
+            if settings.allocator == "keep":
+                # What lies free in a pool of the user's own is known only to the user, or to CuPy.
+                if settings.device_budget:
+                    return total
+                free += int(cp.get_default_memory_pool().free_bytes())
         return free + max(self.used_bytes, self.reserved_bytes())
 
     def pinned_bytes(self) -> int:
