@@ -20,9 +20,11 @@ from gpukit.simulate import simulate
 _LAZY = {
     "Dataset": "gpukit.dataset",
     "Plan": "gpukit.plan.plan",
+    "Vectors": "gpukit.vectors",
     "doctor": "gpukit.checkup",
     "estimate": "gpukit.plan.hypothetical",
     "open": "gpukit.dataset",
+    "open_vectors": "gpukit.vectors",
 }
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from gpukit.dataset import Dataset, open
     from gpukit.plan.hypothetical import estimate
     from gpukit.plan.plan import Plan
+    from gpukit.vectors import Vectors, open_vectors
 else:
 
     def __getattr__(name):
@@ -57,10 +60,12 @@ __all__ = [
     "InputError",
     "MemoryBudgetError",
     "Plan",
+    "Vectors",
     "VerificationError",
     "doctor",
     "estimate",
     "open",
+    "open_vectors",
     "settings",
     "simulate",
 ]

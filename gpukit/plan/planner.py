@@ -10,7 +10,7 @@ from gpukit.plan.plan import Plan
 from gpukit.units import format_bytes
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
+    from collections.abc import Callable, Collection, Sequence
 
     from gpukit.engine.budget import Budget, CountsSize
     from gpukit.steps.base import Step, Workload
@@ -29,10 +29,12 @@ def make_plan(
     backend_label: str,
     assumptions: Sequence[str],
     repeated: Collection[str] = (),
+    describe: Callable[[str], Sequence[str]] | None = None,
 ) -> Plan:
     """Return the plan of steps that start with `result_bytes` of annotations on the host.
 
-    The results of `repeated` steps take the place of older ones, and add nothing.
+    The results of `repeated` steps take the place of older ones, and add nothing. For data
+    other than counts, `describe` words it, given a phrase for where its blocks stay.
     """
     import pandas as pd
 
@@ -75,11 +77,14 @@ def make_plan(
     table = pd.DataFrame(peaks, names, ["device_bytes", "host_bytes"], dtype="int64")
     residency, placement = _placement(size, *min(staying), on_gpu=work.backend == "cuda")
     shape = f"{size.n_obs:,} cells \N{MULTIPLICATION SIGN} {size.n_vars:,} genes"
-    sentences = (
-        f"It does not fit: {obstacle}" if obstacle else "It fits.",
+    of_counts = (
         f"{shape} on {backend_label}, in blocks of {chunk_size:,} cells.",
         f"Counts take {format_bytes(size.packed_bytes)} packed: {placement}.",
         _as_csr(size),
+    )
+    sentences = (
+        f"It does not fit: {obstacle}" if obstacle else "It fits.",
+        *(describe(placement) if describe else of_counts),
         *size.notes,
         *assumptions,
     )

@@ -1,0 +1,1 @@
+"""Tall dense matrices in files and in memory, read a few rows at a time."""

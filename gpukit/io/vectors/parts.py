@@ -1,0 +1,101 @@
+"""Dense arrays, one under another, read as one matrix."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.errors import InputError
+from gpukit.io.faults import reading
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+
+    from numpy.typing import NDArray
+
+    from gpukit.io.arrays.tiles import Tiles
+    from gpukit.io.watch import Watch
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array."""
+
+    label: str
+    tiles: Tiles
+    watch: Watch
+    paths: tuple[Path, ...] = ()
+
+    def read_into(self, start: int, out: NDArray[Any]) -> None:
+        """Fill `out` with the rows from `start` on."""
+        edges, stop = self.tiles.row_edges, start + len(out)
+        inner = edges[bisect_right(edges, start) : bisect_left(edges, stop)]
+        with reading(self.label, self.watch):
+            for top, bottom in pairwise([start, *inner, stop]):
+                for left, right in pairwise(self.tiles.column_edges):
+                    tile = self.tiles.read(slice(top, bottom), slice(left, right))
+                    out[top - start : bottom - start, left:right] = tile
+
+
+class DenseMatrix:
+    """The rows of all parts, in the widest of their types. Many threads read it at once."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        first, tiles = parts[0], [part.tiles for part in parts]
+        for part in parts:
+            if part.tiles.shape[1] != first.tiles.shape[1]:
+                raise InputError(
+                    f"{part.label} has {part.tiles.shape[1]:,} columns, but {first.label} has "
+                    f"{first.tiles.shape[1]:,}. Parts must be equally wide."
+                )
+        self._parts, self._starts = parts, [0, *accumulate(it.shape[0] for it in tiles)]
+        self.shape = self._starts[-1], first.tiles.shape[1]
+        self.dtype = np.dtype(f"f{max(it.dtype.itemsize for it in tiles)}")
+        self.in_memory = all(it.in_memory for it in tiles)
+        #: See `Tiles`.
+        self.chunk_rows = max(it.chunk_rows for it in tiles)
+        self.tile_bytes = max(it.tile_bytes for it in tiles)
+
+    def read_into(self, start: int, out: NDArray[Any]) -> None:
+        """Fill `out` with the rows from `start` on."""
+        starts, stop = self._starts, start + len(out)
+        for number in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
+            part, first = self._parts[number], starts[number]
+            top, bottom = max(start, first), min(stop, starts[number + 1])
+            part.read_into(top - first, out[top - start : bottom - start])
+            if bottom < stop:  # Or a thread would keep a buffer for every part.
+                part.tiles.release_buffers()
+
+    def release_buffers(self) -> None:
+        """Free what threads keep from one read to the next."""
+        for part in self._parts:
+            part.tiles.release_buffers()
+
+    def check_unchanged(self) -> None:
+        """Raise `InputError` if a quick look shows that a part changed since it was opened."""
+        for part in self._parts:
+            part.watch()
+
+
+@dataclass(frozen=True)
+class VectorSource:
+    """An opened input. See `Source`."""
+
+    matrix: DenseMatrix
+    label: str
+    paths: tuple[Path, ...]
+
+
+def has_rows(label: str, shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
+    """Refuse what is not a matrix of floats, and tell whether it has any rows."""
+    if dtype.kind != "f" or dtype.itemsize > 8:
+        what = "Python objects, which are never unpickled" if dtype.hasobject else f"{dtype} values"
+        raise InputError(f"{label} holds {what}. Vectors must be float16, float32 or float64.")
+    if len(shape) != 2 or shape[1] < 1 or shape[0] < 0:
+        raise InputError(f"{label} has shape {tuple(shape)}. Vectors are a matrix, a row each.")
+    return shape[0] > 0

@@ -1,0 +1,119 @@
+"""From a survey of the rows to findings and their likely causes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.stats import entropy
+
+from gpukit.vectors.audit import Audit, Finding
+from gpukit.vectors.survey import CONSTANT, NOT_FINITE, ORDINARY, ZERO, audit_job, take_survey
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from gpukit.vectors.rows import Rows
+    from gpukit.vectors.survey import Survey
+
+_EXAMPLES = 5
+# Points are on one line when the second variance is under this share of the first.
+_FLAT = 1e-6
+# Two values of real data agree in about this many bits more than uniform ones would.
+_CLUSTERING_BITS = 3
+_RARE_BITS = 10
+
+_FAULTS = {
+    "non_finite": (
+        "NaN or infinity",
+        "Likely cause: an overflow, as in float16, or a division by a zero norm.",
+    ),
+    "zero_rows": ("All-zero rows", "Likely cause: rows that were allocated but never written."),
+    "constant_rows": (
+        "Constant rows, each one repeated number",
+        "Likely cause: the writer assigned a single number to a whole row.",
+    ),
+    "repeated_rows": (
+        "Repeated rows, each a copy of an earlier one",
+        "Likely cause: a batch or part that was written twice, or identical inputs.",
+    ),
+    "dead_columns": (
+        "Dead columns, the same in every row",
+        "Likely cause: padding, or units of the model that never fire.",
+    ),
+}
+_UNFLUSHED = "Likely cause: an unflushed tail. The writer stopped early, or never flushed its map."
+
+
+def audit(rows: Rows) -> Audit:
+    """Survey the rows, and say what is wrong with them."""
+    return rows.run(audit_job(rows), lambda counts: _diagnose(rows, take_survey(rows, counts)))
+
+
+def _diagnose(rows: Rows, survey: Survey) -> Audit:
+    findings = list(_row_findings(rows, survey))
+    bad_rows, ordinary = sum(it.count for it in findings), int((survey.kinds == ORDINARY).sum())
+    if not np.isfinite(survey.scatter).all():
+        return Audit(tuple(findings), math.nan, rows.label, rows.shape, bad_rows)
+
+    variances = np.linalg.eigvalsh(survey.scatter)[::-1].clip(0)
+    rank = math.exp(entropy(variances)) if variances[0] else 0.0
+    dead = survey.scatter.diagonal() == 0
+    if rank and dead.any():
+        findings.append(_finding("dead_columns", dead, "columns"))
+    if min(ordinary, int((~dead).sum())) > 2 and variances[1] < _FLAT * variances[0]:
+        message = (
+            f"Collapsed: the rows lie along one line, with effective rank {rank:.1f}. Likely "
+            "cause: a model that collapsed, or a few enormous values."
+        )
+        findings.append(Finding("collapsed", ordinary, (), message))
+    return Audit(tuple(findings), rank, rows.label, rows.shape, bad_rows)
+
+
+def _row_findings(rows: Rows, survey: Survey) -> Iterator[Finding]:
+    size, width = rows.shape
+
+    def is_chance(columns: int, trials: int) -> bool:
+        """In few columns of few digits, healthy values coincide."""
+        bits = columns * (np.finfo(rows.dtype).nmant - _CLUSTERING_BITS)
+        return bits < math.log2(trials) + _RARE_BITS
+
+    if (marks := survey.kinds == NOT_FINITE).any():
+        yield _finding("non_finite", marks)
+    if (marks := survey.kinds == ZERO).any():
+        is_tail = marks[marks.argmax() :].all()
+        yield _finding("zero_rows", marks, cause=_UNFLUSHED if is_tail else None)
+    marks = survey.kinds == CONSTANT
+    if marks.sum() > (size // 2 if is_chance(width - 1, size) else 0):
+        yield _finding("constant_rows", marks)
+    marks, most_copies = _repeats(survey)
+    if most_copies > (max(size // 2, 1) if is_chance(width, size**2) else 1):
+        yield _finding("repeated_rows", marks)
+
+
+def _repeats(survey: Survey) -> tuple[NDArray[np.bool_], int]:
+    """Mark the ordinary rows that equal an earlier one, and count the commonest."""
+    marks = survey.kinds == ORDINARY
+    hashes = survey.hashes[marks]
+    hashes.sort()
+    if not (hashes[1:] == hashes[:-1]).any():
+        return np.zeros_like(marks), 1
+    starts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1], [True]]))
+    del hashes
+    repeats = np.ones(int(marks.sum()), bool)
+    repeats[survey.hashes[marks].argsort(kind="stable")[starts[:-1]]] = False
+    marks[marks.copy()] = repeats
+    return marks, int(np.diff(starts).max())
+
+
+def _finding(
+    kind: str, marks: NDArray[Any], unit: str = "rows", cause: str | None = None
+) -> Finding:
+    places, (title, usual_cause) = np.flatnonzero(marks), _FAULTS[kind]
+    examples = tuple(places[:_EXAMPLES].tolist())
+    listed = ", ".join(map(str, examples)) + ", ..." * (len(places) > _EXAMPLES)
+    message = f"{title}: {len(places):,} of {len(marks):,} {unit} ({listed})."
+    return Finding(kind, len(places), examples, f"{message} {cause or usual_cause}")

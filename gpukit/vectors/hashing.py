@@ -1,0 +1,33 @@
+"""Hashes that are the same on every backend, however the rows are cut into blocks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from gpukit.backends.protocol import Array
+
+
+def row_hashes(xp: Any, tile: Array) -> Array:
+    """Return a uint64 for each row of a contiguous float64 tile."""
+    words = (tile + 0.0).view(np.uint64)  # The sum turns -0.0 into 0.0.
+    words += _scrambled(xp.arange(1, tile.shape[1] + 1).astype(np.uint64))
+    return _scrambled(words).sum(axis=1)
+
+
+def noise(xp: Any, start: int, rows: int, width: int) -> Array:
+    """Return rows `start` on of a fixed matrix of random numbers between -1 and 1."""
+    places = xp.arange(start * width + 1, (start + rows) * width + 1).astype(np.uint64)
+    places *= np.uint64(0x9E3779B97F4A7C15)
+    return (_scrambled(places).astype(np.float64) * 2.0**-63 - 1).reshape(rows, width)
+
+
+def _scrambled(words: Array) -> Array:
+    """SplitMix64's finaliser, in place."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(factor)
+    words ^= words >> np.uint64(31)
+    return words

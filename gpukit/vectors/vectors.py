@@ -1,0 +1,145 @@
+"""`Vectors`, a thin front for the passes over a tall dense matrix."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+from gpukit.backends.selection import backend_name
+from gpukit.engine.budget import Footprint
+from gpukit.engine.session import engine_lock
+from gpukit.errors import DeviceError
+from gpukit.io.vectors.lookup import open_vector_source
+from gpukit.steps import checks
+from gpukit.vectors import diagnosis, factors, planning, writing
+from gpukit.vectors.audit import require_usable
+from gpukit.vectors.neighbors import NeighborSearch
+from gpukit.vectors.rows import Job, Rows
+from gpukit.vectors.store import VectorStore
+from gpukit.vectors.survey import audit_job
+
+if TYPE_CHECKING:
+    import os
+
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from gpukit.engine.store import Residency
+    from gpukit.plan.plan import Plan
+    from gpukit.vectors.audit import Audit
+
+
+def open_vectors(source: Any, *, key: str | None = None) -> Vectors:
+    """Open a tall matrix of float16, float32 or float64, without reading it.
+
+    `source` is a `.npy` file, an HDF5 file or dataset, a zarr store or array, or a NumPy array or
+    memmap; or a list or glob of these, which are read one under another. `key` names the array in
+    a file or store that has several.
+
+    >>> import numpy as np
+    >>> open_vectors([np.eye(3), np.eye(3)]).shape
+    (6, 3)
+    """
+    opened: Any = open_vector_source(source, checks.text("key", key, optional=True))
+    matrix = opened.matrix
+    return Vectors(Rows(VectorStore(opened), opened.label, matrix.shape, matrix.dtype))
+
+
+class Vectors:
+    """A tall dense matrix that is read in blocks, and never changed. See `gk.open_vectors`."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return self._rows.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the values."""
+        return self._rows.dtype
+
+    @property
+    def residency(self) -> Residency:
+        """Where the blocks are now. A tall factor shares those of its source."""
+        return self._rows.store.residency
+
+    def estimate(self, k: int | None = None) -> Plan:
+        """Say what `audit`, `qr`, `svd` and, if `k` is given, `neighbors(k)` would take."""
+        search = [] if k is None else [NeighborSearch(self._rows, k).job]
+        jobs = audit_job(self._rows), factors.QR, factors.SVD, *search
+        return planning.plan_for(self._rows, jobs)
+
+    def audit(self) -> Audit:
+        """Look for NaN, infinity, zero, constant and repeated rows, dead columns and collapse."""
+        return diagnosis.audit(self._rows)
+
+    def qr(self) -> tuple[Vectors, NDArray[np.float64]]:
+        """Return Q, which is computed on demand, and R, whose diagonal is not negative."""
+        tall, triangle = factors.qr(self._rows)
+        return Vectors(tall), triangle
+
+    def svd(self, k: int) -> tuple[Vectors, NDArray[np.float64], NDArray[np.float64]]:
+        """Return U, which is computed on demand, the `k` largest singular values, and Vt.
+
+        The columns are not centred. The largest entry in each row of Vt is positive.
+        """
+        tall, values, right = factors.svd(self._rows, k)
+        return Vectors(tall), values, right
+
+    def neighbors(
+        self,
+        k: int,
+        *,
+        metric: str = "euclidean",
+        algorithm: str = "auto",
+        min_recall: float = 0.98,
+        random_state: int = 0,
+        check: bool = True,
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Return the distances and ids of each row's `k` nearest other rows, nearest first.
+
+        The keywords are those of `Dataset.neighbors`. With `check`, an audit comes first: mostly
+        degenerate rows are an `InputError`, and any other finding a warning. A row with NaN or
+        infinity is nobody's neighbor, and gets distances of NaN and ids of -1.
+        """
+        search = NeighborSearch(self._rows, k, metric, algorithm, min_recall, random_state)
+        if checks.flag("check", check):
+            require_usable(self.audit())
+        return self._rows.run(search.job, search.run)
+
+    def to_numpy(self) -> NDArray[Any]:
+        """Return a copy. One that would not fit is a `MemoryBudgetError`."""
+        job = Job("to_numpy", lambda _: Footprint(host=self._rows.nbytes), computes=False)
+        return self._rows.run(job, self._rows.gather)
+
+    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Stream the rows to a `.npy` file, which appears whole or not at all.
+
+        Replacing a file needs `overwrite=True`, and one that is open is never replaced.
+        """
+        writing.write(self._rows, path, overwrite=overwrite)
+
+    def to_device(self) -> Self:
+        """Bring the blocks to the GPU now, as far as the budget allows."""
+        if backend_name() != "cuda":
+            raise DeviceError(
+                "The backend is the CPU, so there is no device to bring the vectors to."
+            )
+        job = Job("to_device", computes=False)
+        self._rows.run(job, lambda counts: sum(1 for _ in counts.blocks()))
+        return self
+
+    def release(self) -> Self:
+        """Give back the memory that the blocks take. The next pass reads them again."""
+        with engine_lock:
+            self._rows.store.release()
+        return self
+
+    def __repr__(self) -> str:
+        size, width = self.shape
+        return (
+            f"Vectors: {size:,} \N{MULTIPLICATION SIGN} {width:,} {self.dtype}, "
+            f"{self._rows.label}; residency: {self.residency}"
+        )
