@@ -108,16 +108,31 @@ class Lab:
             """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel
                 ?.connectionStatus == "connected" """
         )
+        self.page.evaluate(
+            """async () => {
+                const {context, revealed, sessionContext} = jupyterapp.shell.currentWidget;
+                await Promise.all([jupyterapp.restored, context.ready, revealed]);
+                await Promise.all([sessionContext.ready, sessionContext.session.kernel.info]);
+            }"""
+        )
 
     def run_cell(self, number):
-        self.page.evaluate(
+        """Run a cell, which must succeed, and return its output area."""
+        succeeded = self.page.evaluate(
             """async (number) => {
-                jupyterapp.shell.currentWidget.content.activeCellIndex = number;
+                const panel = jupyterapp.shell.currentWidget;
+                panel.content.activeCellIndex = number;
+                const cell = panel.content.activeCell.model, before = cell.executionCount;
                 await jupyterapp.commands.execute("notebook:run-cell");
+                const failed = cell.outputs.toJSON().some((it) => it.output_type == "error");
+                return cell.executionCount != before && !failed;
             }""",
             number,
         )
-        return self.page.locator(".jp-CodeCell").nth(number).locator(".jp-OutputArea").first
+        cell = self.page.locator(".jp-CodeCell").nth(number)
+        if not succeeded:
+            raise RuntimeError(f"The cell failed, or did not run:\n{cell.inner_text()}")
+        return cell.locator(".jp-OutputArea").first
 
     def execute(self, code):
         """Run code in the notebook's kernel, and return what it printed or the error it raised."""

@@ -125,6 +125,7 @@ def test_profile_lists_the_steps_of_its_cell(shell, capsys):
     assert [row[0] for row in rows] == ["normalize_total", "log1p", "whole"]
     record = shell.user_ns["logged"].history[-1]
     assert rows[1][1:6] == [f"{record.seconds:.3f}", "s", "cpu", "0", "B"]
+    assert shell.run_cell_magic("gpukit_profile", "", "ds.shape;") is None
 
 
 def test_profile_passes_an_error_on(shell, capsys):

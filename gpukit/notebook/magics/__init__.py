@@ -3,7 +3,14 @@
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import (
+    Magics,
+    cell_magic,
+    line_magic,
+    magics_class,
+    no_var_expand,
+    output_can_be_silenced,
+)
 
 
 @magics_class
@@ -28,6 +35,7 @@ class GpukitMagics(Magics):
 
         return run_command(line, self.shell.user_ns)
 
+    @output_can_be_silenced
     @cell_magic
     def gpukit_profile(self, line: str, cell: str) -> Any:
         """Run the cell, and show the time, backend and peak GPU and host memory of each step in it.

@@ -27,6 +27,8 @@ class Dashboard(widgets.VBox):
         One panel alone, with its progress and code, to be shown by itself.
     """
 
+    children: tuple[Any, ...]
+
     def __init__(self, ds: Dataset, on_close: Callable[[], object]) -> None:
         self._on_close = on_close
         self._session = session = Session(ds)

@@ -33,11 +33,17 @@ class Tally:
 
     def keep(self, passes: NDArray[np.bool_]) -> None:
         """Go over to another verdict on each cell."""
-        changed = np.flatnonzero(passes != self._passes)
+        n_kept, differs = int(np.count_nonzero(passes)), passes != self._passes
+        if np.count_nonzero(differs) > min(n_kept, self.n_cells - n_kept):
+            # After a long jump, starting again from all cells or from none is less to count.
+            most_pass = 2 * n_kept > self.n_cells
+            differs = passes != most_pass
+            self.kept = {name: totals * most_pass for name, totals in self.totals.items()}
+        changed = np.flatnonzero(differs)
         returning = passes.take(changed)
         for name, codes in self._codes.items():
             moves = np.bincount(
                 2 * codes.take(changed) + returning, minlength=2 * len(self.kept[name])
             )
             self.kept[name] += moves[1::2] - moves[::2]
-        self._passes, self.n_kept = passes, int(np.count_nonzero(passes))
+        self._passes, self.n_kept = passes, n_kept
