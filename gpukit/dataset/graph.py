@@ -8,6 +8,7 @@ from gpukit.dataset.preprocessing import StepMethods
 from gpukit.steps.leiden import Leiden
 from gpukit.steps.markers import RankGenesGroups
 from gpukit.steps.neighbors import Neighbors
+from gpukit.steps.transfer import TransferLabels
 from gpukit.steps.umap import Umap
 
 
@@ -94,6 +95,25 @@ class GraphAnalysis(StepMethods):
         `init_pos` is "spectral", "random", a key of `obsm`, or an array.
         """
         return self._call(Umap, locals(), method=("umap",))
+
+    def transfer_labels(
+        self,
+        reference: Any,
+        key: str,
+        *,
+        use_rep: str,
+        n_neighbors: int = 15,
+        metric: str = "euclidean",
+        key_added: str | None = None,
+        **other: Any,
+    ) -> Self:
+        """Label each cell by a vote of its nearest cells in `reference`, a dataset or an AnnData.
+
+        `obsm[use_rep]` must be the same space in both, such as one model's embedding. Writes the
+        winners among `reference.obs[key]` to `obs[key_added]`, by default "predicted_{key}", and
+        their share of the votes to `obs["{key_added}_confidence"]`.
+        """
+        return self._call(TransferLabels, locals())
 
     def rank_genes_groups(
         self,

@@ -66,6 +66,8 @@ def _lines(stage: Stage) -> Iterator[str]:
         yield f"ds = ds[{stage.selection}]"
         return
     step = stage.step
+    for name in step.outside:
+        yield f"# Cannot be recreated: set `{name}` to what was given here."
     given = ((item, getattr(step, item.name)) for item in fields(step))
     arguments = (
         f"{item.name}={literal(value)}"

@@ -125,6 +125,8 @@ class Step(ABC):
     """The fields are the arguments of the `Dataset` method of the same name, checked and plain."""
 
     name: ClassVar[str]
+    #: Arguments that a script cannot spell. Each has its own name as its `repr`.
+    outside: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def footprint(self, work: Workload) -> Footprint:

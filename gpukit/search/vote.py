@@ -1,0 +1,54 @@
+"""The label that most of a point's nearest labelled points have."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit import progress
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array, Backend
+
+# Scores held at a time. On the CPU they stay in its cache for all rounds.
+_SCORES = {"cuda": 2**25, "cpu": 2**19}
+_LEAST_QUERIES = 8
+
+
+def vote_bytes(backend: str, known: int, queries: int, dims: int) -> int:
+    """Return the most that `vote` holds on its backend, beside the points."""
+    rows = min(_queries_at_once(backend, known, dims), queries)
+    return 16 * known * (dims + 1) + 24 * rows * (known + dims)
+
+
+def vote(
+    backend: Backend, known: Array, labels: NDArray[Any], queries: Array, count: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return each query's winning label, the lowest in a tie, and how many of `count` chose it."""
+    xp, n_labels = backend.xp, int(labels.max()) + 1
+    known, label_of = known.astype(np.float64), backend.asarray(labels.astype(np.int64))
+    half_norms = (known * known).sum(axis=1) / 2
+    winners, support = np.empty((2, len(queries)), np.int64)
+    step = _queries_at_once(backend.name, *known.shape)
+    with progress.track(len(queries)) as advance:
+        for start in range(0, len(queries), step):
+            part = slice(start, start + step)
+            # The larger, the nearer: a query's own norm does not change its order.
+            scores = queries[part].astype(np.float64) @ known.T
+            scores -= half_norms
+            rows, votes = xp.arange(len(scores)), xp.zeros((len(scores), n_labels), np.int64)
+            for _ in range(count):
+                nearest = scores.argmax(axis=1)
+                votes[rows, label_of[nearest]] += 1
+                scores[rows, nearest] = -np.inf
+            winners[part] = backend.to_host(votes.argmax(axis=1))
+            support[part] = backend.to_host(votes.max(axis=1))
+            advance(len(scores))
+    return winners, support
+
+
+def _queries_at_once(backend: str, known: int, dims: int) -> int:
+    return max(_SCORES[backend] // (known + dims), _LEAST_QUERIES)
