@@ -10,6 +10,7 @@ from gpukit.dataset import columns
 from gpukit.engine.session import execute
 from gpukit.errors import InputError, warn
 from gpukit.steps.base import Scene, Workload
+from gpukit.steps.filters import is_narrowed
 from gpukit.steps.state import ARRAY_SLOTS, AXES, Made
 from gpukit.steps.variable_genes.step import MARKS
 
@@ -39,7 +40,8 @@ def workload(store: Store, now: Annotations, backend: str) -> Workload:
         bytes_a_cell=sum(map(columns.nbytes, by_cell)) / len(kept.obs),
         seen=store.values is not None,
         scaled=now.state.scaling is not None,
-        has_totals=(backend, ("cells", kept.var)) in store.remembered,
+        has_totals=(backend, ("cells", kept.var)) in store.remembered
+        and not is_narrowed(now.state),
         marked={name: int(var[name].sum()) for name, it in var.dtypes.items() if it.kind == "b"},
         widths={name: it.shape[1] for name, it in now["obsm"].items() if it.ndim == 2},
         edges={name: int(it.size) for name, it in now["obsp"].items()},

@@ -47,6 +47,21 @@ def columns_read(query: str) -> frozenset[str]:
     return frozenset(read)
 
 
+def _compared_with_numbers(query: str) -> set[str]:
+    """Name the columns that stand on one side of a comparison with a number on the other."""
+    names: set[str] = set()
+    for node in ast.walk(ast.parse(_QUOTED.sub("('')", query).strip(), mode="eval")):
+        if isinstance(node, ast.Compare):
+            sides = [
+                it
+                for side in (node.left, *node.comparators)
+                for it in getattr(side, "elts", [side])
+            ]
+            if any(type(getattr(side, "value", None)) in (int, float) for side in sides):
+                names |= {side.id for side in sides if isinstance(side, ast.Name)}
+    return names
+
+
 def query_filter(scene: Scene, axis: Axis, query: str) -> Filter:
     """Make a filter that holds the columns it reads, so that it can be evaluated again later."""
     name, state = columns_read(query), scene.state
@@ -80,6 +95,13 @@ def evaluate_query(query: Filter, among: Selection) -> NDArray[np.bool_]:
     import pandas as pd
 
     columns = {name: among.take(values) for name, (values, _) in query.columns.items()}
+    for name in _compared_with_numbers(str(query.test)) & columns.keys():
+        labels = getattr(columns[name], "categories", columns[name])
+        if pd.api.types.infer_dtype(labels) == "string":
+            raise InputError(
+                f"The query {query.test!r} compares {name}, which holds text, with a number, and "
+                "the two are never equal. Put the number in quotes."
+            )
     try:
         verdict = pd.DataFrame(columns, copy=False).eval(
             str(query.test).strip(), engine="python", local_dict={}, global_dict={}

@@ -69,3 +69,14 @@ def test_queries_read_source_user_and_qc_columns(backend, small):
 def test_a_query_removes_cells_whose_value_is_missing(backend):
     ds = gk.open(from_rows([[0, 0], [1, 99], [1, 1]])).calculate_qc_metrics()
     assert list(ds.filter_cells(query="pct_counts_mt < 5").obs.index) == ["cell1"]
+
+
+@pytest.mark.parametrize("query", ["cluster != 3", "3 == cluster", "cluster not in [1, 2]"])
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_text_labels_compared_with_a_number_are_refused(cpu, small, query, dtype):
+    ds = gk.open(small)
+    ds.obs["cluster"] = ["1", "3"] * 100
+    ds.obs["cluster"] = ds.obs["cluster"].astype(dtype)
+    with pytest.raises(gk.InputError, match="in quotes"):
+        ds.filter_cells(query=query)
+    assert ds.filter_cells(query="cluster != '3'").shape[0] == 100

@@ -110,9 +110,12 @@ class CpuBackend:
 
     def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         from scipy.linalg import eigh
+        from threadpoolctl import threadpool_limits
 
         wanted = len(matrix) - count, len(matrix) - 1
-        values, vectors = eigh(matrix.T, lower=False, subset_by_index=wanted, overwrite_a=True)
+        # Its thousands of short parallel sections gain little, and crawl when a core is shared.
+        with threadpool_limits(1, "blas"):
+            values, vectors = eigh(matrix.T, lower=False, subset_by_index=wanted, overwrite_a=True)
         return values[::-1], vectors[:, ::-1]
 
 

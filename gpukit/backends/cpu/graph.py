@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from gpukit.backends.cpu.jit import kernel
 from gpukit.backends.protocol import Graph
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import UmapOptions
@@ -108,7 +111,7 @@ def embed(graph: Graph, start: NDArray[Any], options: UmapOptions) -> NDArray[np
     """Return the layout. With `options.spectral`, `start` only places separate parts."""
     from umap.umap_ import simplicial_set_embedding
 
-    with progress.track(options.epochs, "epochs") as advance:
+    with _counting_epochs(options.epochs):
         embedding, _ = simplicial_set_embedding(
             data=start,
             graph=graph.as_csr().tocoo(copy=True),
@@ -126,23 +129,21 @@ def embed(graph: Graph, start: NDArray[Any], options: UmapOptions) -> NDArray[np
             densmap=False,
             densmap_kwds={},
             output_dens=False,
-            tqdm_kwds={"file": _EpochCounter(advance), **_EVERY_EPOCH},
         )
     return np.asarray(embedding, np.float32)
 
 
-# umap-learn reports epochs only to a tqdm bar, so it is given one that prints their number.
-_EVERY_EPOCH = {"disable": False, "bar_format": "{n}", "mininterval": 0, "miniters": 1}
+@contextmanager
+def _counting_epochs(epochs: int) -> Iterator[None]:
+    """Stand in for umap-learn's progress bar, the only place where it can be watched or stopped."""
+    from unittest.mock import patch
 
+    from umap import layouts
 
-class _EpochCounter:
-    def __init__(self, advance: Any) -> None:
-        self._advance, self._done = advance, 0
+    def counted(steps: Iterable[int], **_: Any) -> Iterator[int]:
+        for step in steps:
+            yield step
+            advance(1)
 
-    def write(self, text: str) -> None:
-        if text.strip().isdigit() and int(text) > self._done:
-            epochs, self._done = int(text) - self._done, int(text)
-            self._advance(epochs)
-
-    def flush(self) -> None:
-        """Nothing is buffered."""
+    with progress.track(epochs, "epochs") as advance, patch.object(layouts, "tqdm", counted):
+        yield
