@@ -1,0 +1,48 @@
+"""Launch every kernel on small, awkward sizes, for compute-sanitizer to watch.
+
+compute-sanitizer --tool memcheck --error-exitcode 1 python scripts/exercise_kernels.py
+"""
+
+import warnings
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+import gpukit as gk
+from gpukit.backends.cuda.backend import cuda_backend
+
+
+def count_kernels():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(0.5, 1, 9001), (151, 9001)).astype(np.float64)
+    counts[7] = 0
+    for values in (counts, counts / 2, counts / 3):  # Packed, float32 and float64 blocks.
+        ds = gk.open(AnnData(sparse.csr_matrix(values)))
+        ds.obs["group"], ds.var["mt"] = ["a", "b"] * 75 + ["a"], np.arange(9001) < 9
+        ds.calculate_qc_metrics(percent_top=[20]).filter_cells(min_genes=1).normalize_total()
+        ds.log1p().highly_variable_genes(n_top_genes=61).scale(max_value=10).pca(5)
+        ds.rank_genes_groups("group", method="wilcoxon", tie_correct=True)
+
+
+def graph_kernels():
+    ds = gk.open(AnnData(sparse.csr_matrix((2101, 2), dtype=np.float32)))
+    for dims, k, method, algorithm in (
+        (2, 15, "gauss", "exact"),
+        (200, 60, "jaccard", "exact"),
+        (50, 15, "umap", "ivf"),
+    ):
+        ds.obsm["points"] = np.random.default_rng(0).normal(size=(2101, dims))
+        ds.neighbors(k, use_rep="points", method=method, algorithm=algorithm)
+    ds.leiden(n_iterations=1).umap(maxiter=5)
+    cuda_backend(0).portable = True
+    ds.neighbors(use_rep="points")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", gk.GpukitWarning)
+    # A pool would hide an access just past an array.
+    with gk.settings.override(backend="cuda", allocator="plain", chunk_size=97, progress=False):
+        count_kernels()
+        graph_kernels()
+    print("Every kernel ran.")
