@@ -4,8 +4,6 @@ Inputs are made in a temporary folder, which needs 30 GB, and are read from the 
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -19,10 +17,6 @@ from planned_memory import run_planned
 import gpukit as gk
 
 ATLAS_CELLS = 4_729_695
-COMPRESS = """
-import sys, anndata
-anndata.read_h5ad(sys.argv[1]).write_h5ad(sys.argv[2], compression="gzip")
-"""
 
 
 def reading_speed(label, path, entries):
@@ -48,13 +42,13 @@ def files(folder, cells, xp, *, with_peer):
     adata, totals = workloads.counts_in_memory(cells, xp)
     entries, small_entries = adata.X.nnz, int(adata.X.indptr[cells // 10])
     adata[: cells // 10].write_h5ad(small)
-    with subprocess.Popen([sys.executable, "-c", COMPRESS, small, gzipped]):
-        adata.write_h5ad(plain)
-        del adata
-        stores.write_zarr(folder / "counts.zarr", cells, xp)
-        workloads.free_device_memory(xp)
-        for budget in (None, "2GB", "600MB"):
-            run_planned(f"{cells // 10:,} cells", small, device_budget=budget)
+    stores.write_gzip_h5ad(gzipped, anndata.read_h5ad(small))
+    adata.write_h5ad(plain)
+    del adata
+    stores.write_zarr(folder / "counts.zarr", cells, xp)
+    workloads.free_device_memory(xp)
+    for budget in (None, "2GB", "600MB"):
+        run_planned(f"{cells // 10:,} cells", small, device_budget=budget)
 
     seconds = median_seconds(lambda _: workloads.to_pca(gk.open(plain)))[0]
     print(f"plain h5ad to PCA: {seconds:.2f} s")

@@ -1,16 +1,20 @@
 """Writing the workloads to disk, faster than anndata would and in the same formats."""
 
 import os
+import zlib
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 
 import anndata
 import google_crc32c
+import h5py
 import numpy as np
 import workloads
 import zarr
 from numcodecs import zstd
+from scipy import sparse
 
 # anndata's default for a large matrix: zarr 3, shards of zstd chunks of about a megabyte.
 CHUNK, SHARD = 2**18, 2**25
@@ -95,6 +99,22 @@ def write_metadata(path, offsets, index_type):
     matrix.create_array("indptr", data=offsets)
     anndata.io.write_elem(root, "obs", obs)
     anndata.io.write_elem(root, "var", var)
+
+
+def write_gzip_h5ad(path, adata):
+    """Write what `write_h5ad(compression="gzip")` would, compressing on every core."""
+    anndata.AnnData(sparse.csr_matrix(adata.shape), adata.obs, adata.var).write_h5ad(path)
+    with h5py.File(path, "a") as file, ThreadPoolExecutor() as threads:
+        for name in ("indptr", "indices", "data"):
+            values = getattr(adata.X, name)
+            del file["X"][name]
+            stored = file["X"].create_dataset(
+                name, values.shape, values.dtype, maxshape=(None,), compression="gzip"
+            )
+            (size,) = stored.chunks
+            chunks = np.pad(values, (0, -len(values) % size)).reshape(-1, size)
+            for number, coded in enumerate(threads.map(partial(zlib.compress, level=4), chunks)):
+                stored.id.write_direct_chunk((number * size,), coded)
 
 
 def encoding(kind):

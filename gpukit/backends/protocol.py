@@ -233,5 +233,8 @@ class DeviceMemory(Protocol):
     def pinned_bytes(self) -> int:
         """Return the host memory that transfers hold."""
 
+    def unpin(self) -> None:
+        """Give that back. Pinning is slow, so it is otherwise kept from one dataset to the next."""
+
     def trim(self) -> None:
         """Give what is not in use back to the driver."""

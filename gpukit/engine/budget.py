@@ -151,7 +151,9 @@ def allot(
         staying, moving = share(budget.host - host_need)
         return Allotment(0, staying, Budget(0, host_need + window), Budget(0, host_need + moving))
 
-    host_need += thread_count() * min(PIECE_BYTES, 2 * max(block, need.kept))  # Pinned buffers.
+    # Pinned buffers grow with the pieces, and may have grown for an earlier dataset.
+    pinned = max(thread_count() * 2 * max(block, need.kept), budget.host // 16)
+    host_need += min(pinned, thread_count() * PIECE_BYTES)
     on_device, moving = share(usable_device_bytes(budget) - need.device)
     # What is in memory already is packed again as fast as a packed copy is read.
     wanted = 0 if size.in_memory or on_device == total else min(total - on_device + block, total)

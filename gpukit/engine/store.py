@@ -148,7 +148,8 @@ class Store:
     def arrange(self, chunk_size: int, backend: str, memory: DeviceMemory | None) -> None:
         """Get ready for a step, letting go of blocks that it could not use."""
         if chunk_size != self.chunk_size:
-            self.release()
+            self.host.clear()
+            self.device.clear()
             self.chunk_size, self._spans = chunk_size, None
             self.receipts, self.remembered = {}, {}
         self._planned_for = self._plan_key(backend)
@@ -191,6 +192,8 @@ class Store:
         """Let every block go. They are read again when needed."""
         self.host.clear()
         self.device.clear()
+        if self.device.memory is not None:
+            self.device.memory.unpin()
 
     @staticmethod
     def _plan_key(backend: str) -> object:

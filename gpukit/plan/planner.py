@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpukit.steps.base import Step, Workload
 
 # Code that a step loads or compiles when a process first runs it shows up as that step's memory.
-_FIRST_USE_BYTES = 200_000_000
+_FIRST_USE_BYTES, _LATER_USE_BYTES = 200_000_000, 40_000_000
 
 
 def make_plan(
@@ -40,7 +40,7 @@ def make_plan(
 
     peaks, shares = [], []
     on_device = on_host = 0
-    first_use = 0 if work.seen else _FIRST_USE_BYTES
+    first_use = _LATER_USE_BYTES if work.seen else _FIRST_USE_BYTES
     staying: list[tuple[int, int]] = []
     for step in steps:
         need = step.footprint(work)

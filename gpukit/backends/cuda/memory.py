@@ -108,6 +108,9 @@ class CudaMemory:
     def pinned_bytes(self) -> int:
         return sum(map(len, list(pinned_buffers.values())))
 
+    def unpin(self) -> None:
+        pinned_buffers.clear()
+
     def reserved_bytes(self) -> int:
         """Return what gpukit's pools hold, in use or not."""
         reserved = 0
@@ -121,8 +124,6 @@ class CudaMemory:
     def trim(self) -> None:
         with cp.cuda.Device(self._device):
             self._trim_async_pool()
-            if self.used_bytes == 0:
-                pinned_buffers.clear()
             if self.used_bytes == 0 and isinstance(self._resource, rmm.mr.PoolMemoryResource):
                 self._resource = self._make_resource("pool", self._limit)
 
