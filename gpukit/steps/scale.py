@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from gpukit.steps.base import Scene, Workload
     from gpukit.steps.state import State
 
+# A GPU takes logarithms in float32. A gene's mean and deviation move no more than its values do.
+_VALUE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
 
 @dataclass(kw_only=True)
 class Scale(Step):
@@ -49,9 +52,10 @@ class Scale(Step):
 
 
 def _differ_by_rounding(one: Scaling, other: Scaling) -> bool:
-    """Sums over other blocks, as in a resumed file, end in other bits: no reason to drop PCA."""
+    """Another backend or other blocks, as in a resumed file, give other bits: PCA can stay."""
+    rounding = _VALUE_ROUNDING * np.hypot(other.mean, other.std)
     return (one.zero_center, one.max_value) == (other.zero_center, other.max_value) and all(
-        np.allclose(mine, theirs, rtol=1e-10, atol=0)
+        (np.abs(mine - theirs) <= rounding).all()
         for mine, theirs in ((one.mean, other.mean), (one.std, other.std))
     )
 

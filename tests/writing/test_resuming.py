@@ -17,6 +17,7 @@ from writing_support import (
 )
 
 import gpukit as gk
+from gpukit.engine.sums import Moments
 
 #: 40 simulated cells, from QC to markers. Never write it again: add a file for each version.
 FORMAT_1 = Path(__file__).parent / "format_1.h5ad"
@@ -50,6 +51,15 @@ def test_going_on_from_a_file_gives_what_going_on_gives(backend, small, tmp_path
 def test_repeating_transforms_applies_nothing_twice_and_drops_nothing(backend, written):
     ds = gk.open(written).normalize_total(target_sum=1e4).log1p().scale(max_value=10)
     assert_holds(written, ds)
+
+
+def test_scaling_again_with_float32_logarithms_drops_nothing(cpu, written, monkeypatch):
+    ds = gk.open(written)
+    values = read(written).X.toarray().astype(np.float64)
+    moments = Moments(len(values), values.sum(axis=0), (values**2).sum(axis=0))
+    assert not np.allclose(moments.mean, ds.var["mean"], rtol=1e-9, atol=0)
+    monkeypatch.setattr("gpukit.steps.scale.gene_moments", lambda *_: moments)
+    assert_holds(written, ds.scale(max_value=10))
 
 
 def test_another_transform_replaces_the_stored_one(cpu, written):
