@@ -1,5 +1,7 @@
 """Unusual shapes on the GPU, beside the usual one: none may fall off a cliff."""
 
+import warnings
+
 import cupy as cp
 import numpy as np
 import workloads
@@ -45,5 +47,7 @@ def measure_search():
 
 if __name__ == "__main__":
     gk.settings.backend, gk.settings.progress = "cuda", False
+    # The fractional values are no counts, and every run would say so.
+    warnings.simplefilter("ignore", gk.GpukitWarning)
     measure_counts(workloads.counts_in_memory(CELLS, cp)[0].X)
     measure_search()
