@@ -40,7 +40,10 @@ def measure_search():
     for dims, k in ((2, 15), (8, 15), (9, 15), (50, 15), (50, 200), (128, 15), (1024, 15)):
         ds.obsm["points"] = cp.random.default_rng(0).standard_normal((POINTS, dims), "f4").get()
         seconds, _ = median_seconds(
-            lambda _, k=k: ds.neighbors(k, use_rep="points", algorithm="exact").rewind(), repeats=1
+            lambda _, k=k: ds.neighbors(
+                k, use_rep="points", algorithm="exact", check=False
+            ).rewind(),
+            repeats=1,
         )
         print(f"{POINTS:,} points, {dims} dimensions, k = {k}: {seconds:.3f} s")
 

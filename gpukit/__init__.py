@@ -19,10 +19,12 @@ from gpukit.simulate import simulate
 #: The module of each name that is imported on first use, so that `%load_ext gpukit` is quick.
 _LAZY = {
     "Dataset": "gpukit.dataset",
+    "Index": "gpukit.vectors",
     "Plan": "gpukit.plan.plan",
     "Vectors": "gpukit.vectors",
     "doctor": "gpukit.checkup",
     "estimate": "gpukit.plan.hypothetical",
+    "load_index": "gpukit.vectors",
     "open": "gpukit.dataset",
     "open_vectors": "gpukit.vectors",
 }
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
     from gpukit.dataset import Dataset, open
     from gpukit.plan.hypothetical import estimate
     from gpukit.plan.plan import Plan
-    from gpukit.vectors import Vectors, open_vectors
+    from gpukit.vectors import Index, Vectors, load_index, open_vectors
 else:
 
     def __getattr__(name):
@@ -57,6 +59,7 @@ __all__ = [
     "DeviceError",
     "GpukitError",
     "GpukitWarning",
+    "Index",
     "InputError",
     "MemoryBudgetError",
     "Plan",
@@ -64,6 +67,7 @@ __all__ = [
     "VerificationError",
     "doctor",
     "estimate",
+    "load_index",
     "open",
     "open_vectors",
     "settings",

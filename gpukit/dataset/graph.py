@@ -27,16 +27,18 @@ class GraphAnalysis(StepMethods):
         min_recall: float = 0.98,
         random_state: int = 0,
         key_added: str | None = None,
+        check: bool = True,
         **other: Any,
     ) -> Self:
         """Find each cell's nearest neighbors in `obsm[use_rep]`, by default the PCs.
 
         `method` is "umap", "gauss" or "jaccard", and `metric` "euclidean" or "cosine". `algorithm`
         is "exact", "ivf" (approximate, to `min_recall`) or "auto", which goes by the shape;
-        `uns["neighbors"]` has the `algorithm` that ran and its measured `recall`.
+        `uns["neighbors"]` has the `algorithm` that ran and its measured `recall`. With `check`, a
+        `use_rep` other than the PCs is audited first, as in `Vectors.neighbors`.
 
-        Writes `obsp["distances"]`, with `n_neighbors - 1`
-        other cells a row, `obsp["connectivities"]` and `uns["neighbors"]`; with `key_added`,
+        Writes `obsp["distances"]`, with `n_neighbors - 1` other cells a row,
+        `obsp["connectivities"]` and `uns["neighbors"]`; with `key_added`,
         `obsp["{key}_distances"]`, `obsp["{key}_connectivities"]` and `uns[key]`.
         """
         return self._call(
@@ -104,6 +106,7 @@ class GraphAnalysis(StepMethods):
         use_rep: str,
         n_neighbors: int = 15,
         metric: str = "euclidean",
+        algorithm: str = "auto",
         key_added: str | None = None,
         **other: Any,
     ) -> Self:
@@ -111,7 +114,8 @@ class GraphAnalysis(StepMethods):
 
         `obsm[use_rep]` must be the same space in both, such as one model's embedding. Writes the
         winners among `reference.obs[key]` to `obs[key_added]`, by default "predicted_{key}", and
-        their share of the votes to `obs["{key_added}_confidence"]`.
+        their share of the votes to `obs["{key_added}_confidence"]`. `algorithm` is as in
+        `neighbors`; `uns[key_added]` has the one that ran, and its measured `recall`.
         """
         return self._call(TransferLabels, locals())
 

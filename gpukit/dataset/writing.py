@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpukit.config import settings
@@ -12,6 +13,7 @@ from gpukit.dataset.matrices import MatrixWriting
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
 from gpukit.errors import DeviceError, InputError, warn
+from gpukit.io.writing.containers import new_anndata
 from gpukit.io.writing.elements import write_element, write_slot
 from gpukit.io.writing.output import open_output
 from gpukit.io.writing.target import disturbs, named_target, require_replaceable
@@ -43,7 +45,7 @@ def write(
     _require_unused(path)
     require_replaceable(path, overwrite=overwrite)
     uns = {name: it for name, it in now["uns"].items() if name != saved.KEY}
-    with open_output(path, kind, overwrite=overwrite) as output:
+    with open_output(path, partial(new_anndata, kind=kind), overwrite=overwrite) as output:
         for slot, table in {**now.slots, "uns": uns, "layers": {}}.items():
             output.do(write_slot, output.root, slot, table)
         about = saved.describe_history(history)

@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit import progress
+from gpukit.search.index.building import Recipe, build
+from gpukit.search.index.searcher import search_bytes
+from gpukit.search.index.tuning import MOST_CANDIDATES
+from gpukit.search.tall import Tall
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -16,6 +20,9 @@ if TYPE_CHECKING:
 # Scores held at a time. On the CPU they stay in its cache for all rounds.
 _SCORES = {"cuda": 2**25, "cpu": 2**19}
 _LEAST_QUERIES = 8
+_MIN_RECALL = 0.98
+# Building an index costs about as much as searching exactly for a few thousand points.
+_LEAST_INDEXED_QUERIES, _LEAST_INDEXED_PAIRS = 5000, 10**9
 
 
 def vote_bytes(backend: str, known: int, queries: int, dims: int) -> int:
@@ -48,6 +55,39 @@ def vote(
             support[part] = backend.to_host(votes.max(axis=1))
             advance(len(scores))
     return winners, support
+
+
+def index_pays(backend: str, known: int, queries: int) -> bool:
+    """Choose between `vote` and `indexed_vote`, which runs on the host, from the sizes alone."""
+    large = queries >= _LEAST_INDEXED_QUERIES and known * queries >= _LEAST_INDEXED_PAIRS
+    return backend == "cpu" and large
+
+
+def indexed_vote_bytes(known: int, queries: int, dims: int, count: int) -> int:
+    """Return the most that `indexed_vote` holds beside the points."""
+    searching = search_bytes(queries, dims, count, MOST_CANDIDATES) + 32 * queries * count
+    return _recipe(count).building_bytes(known, dims) + searching
+
+
+def indexed_vote(
+    known: NDArray[Any], labels: NDArray[Any], queries: NDArray[Any], count: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], float]:
+    """Return what `vote` does, from an approximate search, and the recall among the queries."""
+    from scipy import sparse
+
+    from gpukit.backends.cpu.backend import CpuBackend
+
+    rows = Tall.of_array(known, "the reference", CpuBackend())
+    built = build(rows, known.__getitem__, _recipe(count), queries)
+    chosen = labels[built.searcher.search(queries, count, built.effort)[1]].ravel()
+    ballots = np.ones(len(chosen), np.int64), chosen, np.arange(len(queries) + 1) * count
+    votes = sparse.csr_array(ballots)
+    votes.sum_duplicates()
+    return votes.argmax(axis=1).ravel(), votes.max(axis=1).toarray().ravel(), built.recall
+
+
+def _recipe(count: int) -> Recipe:
+    return Recipe("ivfflat", "euclidean", _MIN_RECALL, 0, count)
 
 
 def _queries_at_once(backend: str, known: int, dims: int) -> int:

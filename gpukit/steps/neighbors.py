@@ -11,6 +11,7 @@ from gpukit.backends.cuda.shapes import SearchShape
 from gpukit.backends.protocol import Graph
 from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError, warn
+from gpukit.search.audit.gate import audit_bytes, check_array
 from gpukit.search.cost import choose_algorithm, search_bytes
 from gpukit.search.points import prepare_points
 from gpukit.search.recall import approximate_neighbors
@@ -43,6 +44,7 @@ class Neighbors(Step):
     min_recall: float = 0.98
     random_state: int = 0
     key_added: str | None = None
+    check: bool = True
 
     def __post_init__(self) -> None:
         self.n_neighbors = checks.whole("n_neighbors", self.n_neighbors, 2, MOST_NEIGHBORS)
@@ -54,6 +56,7 @@ class Neighbors(Step):
         self.min_recall = checks.positive("min_recall", self.min_recall, 1)
         self.random_state = checks.seed(self.random_state)
         self.key_added = checks.text("key_added", self.key_added, optional=True)
+        self.check = checks.flag("check", self.check)
 
     def footprint(self, work: Workload) -> Footprint:
         width, from_counts = expected_width(work, self.use_rep, self.n_pcs)
@@ -65,10 +68,12 @@ class Neighbors(Step):
         # At worst no neighbor is mutual, and the graph has two edges a pair.
         kept = (12 if 2 * pairs >= 2**31 else 8) * 3 * pairs + 16 * shape.size
         given = points * (3 if from_counts else self.n_pcs is not None)
+        tiles, marks = audit_bytes(work.backend, work.cells, width) if self._audits else (0, 0)
         if work.backend == "cpu":
-            return Footprint(0, max(searching, 96 * pairs) + given, kept, from_counts)
-        device = max(searching, 48 * pairs + 32 * shape.size) + 2**20
-        return Footprint(device, kept + given, kept, from_counts)
+            host = max(searching, 96 * pairs, tiles + marks)
+            return Footprint(0, host + given, kept, from_counts)
+        device = max(searching, 48 * pairs + 32 * shape.size, tiles) + 2**20
+        return Footprint(device, max(kept, marks) + given, kept, from_counts)
 
     def after(self, work: Workload) -> Workload:
         edges = {graph_keys(self.key_added)[1]: 2 * work.cells * (self.n_neighbors - 1)}
@@ -83,9 +88,10 @@ class Neighbors(Step):
             n_neighbors = 1 + cells // 2
             warn(f"There are only {cells} cells, so n_neighbors={n_neighbors} is used.")
         given, read = read_representation(scene, self.use_rep, self.n_pcs)
-        ids, distances, quality = self._search(
-            backend, given, n_neighbors - 1, f"obsm[{read[1]!r}]"
-        )
+        label = f"obsm[{read[1]!r}]"
+        if self._audits:
+            check_array(backend, given, label)
+        ids, distances, quality = self._search(backend, given, n_neighbors - 1, label)
 
         uns, connectivities_key, distances_key = graph_keys(self.key_added)
         params: dict[str, Any] = {"n_neighbors": n_neighbors}
@@ -104,6 +110,11 @@ class Neighbors(Step):
             ("uns", uns): {**keys, "params": params, **quality},
         }
         return Outcome(scene.state, entries, DATA | {read})
+
+    @property
+    def _audits(self) -> bool:
+        """Whether to look for degenerate rows: an embedding from elsewhere may have them."""
+        return self.check and self.use_rep not in (None, "X", "X_pca")
 
     def _algorithm(self, backend: str, size: int, dims: int) -> str:
         if self.min_recall == 1:

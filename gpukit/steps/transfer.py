@@ -10,7 +10,7 @@ import numpy as np
 from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError
 from gpukit.search.points import STRIDE, prepare_points
-from gpukit.search.vote import vote, vote_bytes
+from gpukit.search.vote import index_pays, indexed_vote, indexed_vote_bytes, vote, vote_bytes
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.neighbors import MOST_NEIGHBORS
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.steps.base import Scene, Workload
+    from gpukit.steps.state import Key
 
 
 class _Reference:
@@ -48,7 +49,7 @@ class _Reference:
 
 @dataclass(kw_only=True)
 class TransferLabels(Step):
-    """An exact search and an unweighted vote."""
+    """An unweighted vote."""
 
     name: ClassVar[str] = "transfer_labels"
     outside: ClassVar[tuple[str, ...]] = ("reference",)
@@ -57,12 +58,14 @@ class TransferLabels(Step):
     use_rep: str
     n_neighbors: int = 15
     metric: str = "euclidean"
+    algorithm: str = "auto"
     key_added: str | None = None
 
     def __post_init__(self) -> None:
         self.key, self.use_rep = checks.text("key", self.key), checks.text("use_rep", self.use_rep)
         self.n_neighbors = checks.whole("n_neighbors", self.n_neighbors, 1, MOST_NEIGHBORS)
         self.metric = checks.choice("metric", self.metric, ("euclidean", "cosine"))
+        self.algorithm = checks.choice("algorithm", self.algorithm, ("auto", "exact", "ivf"))
         self.key_added = checks.text("key_added", self.key_added, optional=True)
         self.reference = _Reference(self.reference, self.key, self.use_rep)
         if (known := len(self.reference.labels)) < self.n_neighbors:
@@ -81,6 +84,9 @@ class TransferLabels(Step):
         voting = vote_bytes(work.backend, known, work.cells, dims)
         searching = 4 * values + max(28 * min(STRIDE, values), voting)
         host = 8 * (values + known * dims) + 40 * work.n_obs
+        if self._is_approximate(work.backend, work.cells):
+            host += 4 * values + indexed_vote_bytes(known, work.cells, dims, self.n_neighbors)
+            searching = 4 * values + 28 * min(STRIDE, values)
         if work.backend == "cpu":
             return Footprint(0, host + searching, kept, reads_counts=False)
         return Footprint(searching + 2**20, host, kept, reads_counts=False)
@@ -98,22 +104,28 @@ class TransferLabels(Step):
         both = np.concatenate([own, reference.points[reference.labelled]])
         label = f"{place} (with the reference's rows after this dataset's)"
         points = prepare_points(backend, both, self.metric, label).coordinates
-        winners, support = vote(
-            backend,
-            points[len(own) :],
-            reference.labels.codes,
-            points[: len(own)],
-            self.n_neighbors,
-        )
+        approximate, recall = self._is_approximate(backend.name, len(own)), 1.0
+        points = backend.to_host(points) if approximate else points
+        ballot = points[len(own) :], reference.labels.codes, points[: len(own)], self.n_neighbors
+        if approximate:
+            winners, support, recall = indexed_vote(*ballot)
+        else:
+            winners, support = vote(backend, *ballot)
         cells, name = scene.state.kept.obs, self.key_added or f"predicted_{self.key}"
         confidence = (support / self.n_neighbors).astype(np.float32)
-        entries = {
+        entries: dict[Key, Any] = {
             ("obs", name): pd.Categorical.from_codes(
                 cells.spread(winners, -1), dtype=reference.labels.dtype
             ),
             ("obs", f"{name}_confidence"): cells.spread(confidence, np.nan),
+            ("uns", name): {"algorithm": "ivf" if approximate else "exact", "recall": recall},
         }
         return Outcome(scene.state, entries, DATA | {("obsm", self.use_rep)}, covers=cells)
+
+    def _is_approximate(self, backend: str, cells: int) -> bool:
+        if self.algorithm == "auto":
+            return index_pays(backend, len(self.reference.labels), cells)
+        return self.algorithm == "ivf"
 
 
 def _coordinates(stored: Any, label: str) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.vectors.hashing import noise
+from gpukit.search.hashing import noise
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from gpukit.backends.selection import current_backend
 from gpukit.engine.budget import Footprint
 from gpukit.engine.session import current_budget, engine_lock, execute
+from gpukit.search.tall import Tall
+from gpukit.vectors.store import VectorStore
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -19,7 +22,6 @@ if TYPE_CHECKING:
     from gpukit.backends.protocol import Array
     from gpukit.engine.pipeline import Counts
     from gpukit.vectors.projection import Projection
-    from gpukit.vectors.store import VectorStore
 
 _Result = TypeVar("_Result")
 _TILE_ELEMENTS = {"cuda": 2**24, "cpu": 2**19}
@@ -48,6 +50,11 @@ class Rows:
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     projections: tuple[Projection, ...] = ()
+
+    @classmethod
+    def of_source(cls, source: Any) -> Rows:
+        """Return all rows of a `VectorSource`."""
+        return cls(VectorStore(source), source.label, source.matrix.shape, source.matrix.dtype)
 
     def projected(self, projection: Projection, name: str) -> Rows:
         """Return rows that are computed from these."""
@@ -91,6 +98,10 @@ class Rows:
                 for project in projections:
                     tile = project(span.start + at, tile)
                 yield span.start + at, tile
+
+    def tall(self, counts: Counts) -> Tall:
+        """Return the rows for a piece of work that is under way."""
+        return Tall(self.label, self.shape, self.dtype, partial(self.tiles, counts))
 
     def gather(self, counts: Counts) -> NDArray[Any]:
         """Return all rows on the host."""

@@ -10,12 +10,10 @@ from gpukit.engine.session import engine_lock
 from gpukit.errors import DeviceError
 from gpukit.io.vectors.lookup import open_vector_source
 from gpukit.steps import checks
-from gpukit.vectors import diagnosis, factors, planning, writing
-from gpukit.vectors.audit import require_usable
+from gpukit.vectors import auditing, factors, indexing, planning, writing
+from gpukit.vectors.index import Index
 from gpukit.vectors.neighbors import NeighborSearch
 from gpukit.vectors.rows import Job, Rows
-from gpukit.vectors.store import VectorStore
-from gpukit.vectors.survey import audit_job
 
 if TYPE_CHECKING:
     import os
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
 
     from gpukit.engine.store import Residency
     from gpukit.plan.plan import Plan
-    from gpukit.vectors.audit import Audit
+    from gpukit.search.audit.report import Audit
 
 
 def open_vectors(source: Any, *, key: str | None = None) -> Vectors:
@@ -39,9 +37,8 @@ def open_vectors(source: Any, *, key: str | None = None) -> Vectors:
     >>> open_vectors([np.eye(3), np.eye(3)]).shape
     (6, 3)
     """
-    opened: Any = open_vector_source(source, checks.text("key", key, optional=True))
-    matrix = opened.matrix
-    return Vectors(Rows(VectorStore(opened), opened.label, matrix.shape, matrix.dtype))
+    key = checks.text("key", key, optional=True)
+    return Vectors(Rows.of_source(open_vector_source(source, key)))
 
 
 class Vectors:
@@ -65,15 +62,18 @@ class Vectors:
         """Where the blocks are now. A tall factor shares those of its source."""
         return self._rows.store.residency
 
-    def estimate(self, k: int | None = None) -> Plan:
-        """Say what `audit`, `qr`, `svd` and, if `k` is given, `neighbors(k)` would take."""
-        search = [] if k is None else [NeighborSearch(self._rows, k).job]
-        jobs = audit_job(self._rows), factors.QR, factors.SVD, *search
+    def estimate(self, k: int | None = None, *, index: str | None = None) -> Plan:
+        """Plan `audit`, `qr`, `svd` and, if asked, `neighbors(k)` and `build_index(index)`."""
+        jobs = [auditing.job(self._rows), factors.QR, factors.SVD]
+        if k is not None:
+            jobs.append(NeighborSearch(self._rows, k).job)
+        if index is not None:
+            jobs.append(indexing.job(self._rows, indexing.recipe_of(index, "euclidean", 1, 0)))
         return planning.plan_for(self._rows, jobs)
 
     def audit(self) -> Audit:
         """Look for NaN, infinity, zero, constant and repeated rows, dead columns and collapse."""
-        return diagnosis.audit(self._rows)
+        return auditing.audit(self._rows)
 
     def qr(self) -> tuple[Vectors, NDArray[np.float64]]:
         """Return Q, which is computed on demand, and R, whose diagonal is not negative."""
@@ -106,8 +106,29 @@ class Vectors:
         """
         search = NeighborSearch(self._rows, k, metric, algorithm, min_recall, random_state)
         if checks.flag("check", check):
-            require_usable(self.audit())
+            auditing.check(self._rows)
         return self._rows.run(search.job, search.run)
+
+    def build_index(
+        self,
+        kind: str = "ivfpq",
+        *,
+        metric: str = "euclidean",
+        min_recall: float = 0.95,
+        random_state: int = 0,
+        check: bool = True,
+    ) -> Index:
+        """Return an index for queries, whose effort is chosen to reach `min_recall`.
+
+        "ivfpq" holds a short code of each row, and "ivfflat" the row itself. `metric` is
+        "euclidean", "cosine" or "inner_product". `check` is as in `neighbors`; rows with NaN or
+        infinity are left out.
+        """
+        recipe = indexing.recipe_of(kind, metric, min_recall, random_state)
+        indexing.require_stored(self._rows)
+        if checks.flag("check", check):
+            auditing.check(self._rows)
+        return Index(self._rows, *indexing.build_from(self._rows, recipe))
 
     def to_numpy(self) -> NDArray[Any]:
         """Return a copy. One that would not fit is a `MemoryBudgetError`."""

@@ -84,7 +84,7 @@ def test_code_takes_numpy_numbers_and_infinity(backend, small):
     [
         ("obs", "filter_cells", {"query": "by_hand > 0"}),
         ("obs", "highly_variable_genes", {"batch_key": "by_hand"}),
-        ("obsm", "neighbors", {"use_rep": "by_hand"}),
+        ("obsm", "neighbors", {"use_rep": "by_hand", "check": False}),
     ],
 )
 def test_code_marks_an_input_it_cannot_recreate(backend, small, slot, step, arguments):

@@ -143,9 +143,9 @@ def test_blocks_wider_than_the_sample_suggested_stay_within_the_budget(cpu):
             rows = np.arange(start, stop)
             return np.where((rows > 31_000) & (rows % 1000 == 0), 0.5, 1)
 
-    WideTail(40_000, 500).open().calculate_qc_metrics()  # Compiles.
     ds = WideTail(40_000, 500).open()
     with gk.settings.override(chunk_size=2048, host_budget="100MB"):
+        WideTail(40_000, 500).open().calculate_qc_metrics()  # Compiles for both layouts.
         tracemalloc.start()
         ds.calculate_qc_metrics().calculate_qc_metrics()
         peak = tracemalloc.get_traced_memory()[1]

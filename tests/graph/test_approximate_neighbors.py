@@ -59,7 +59,9 @@ def true_recall(points, graph):
 @pytest.mark.parametrize("name", INPUTS)
 def test_recall_is_met_and_honestly_reported(backend, name):
     points = INPUTS[name]()
-    ds = open_points(points).neighbors(use_rep="points", algorithm="ivf", method="gauss")
+    ds = open_points(points).neighbors(
+        use_rep="points", algorithm="ivf", method="gauss", check=False
+    )
     about = ds.uns["neighbors"]
     assert about["algorithm"] == "ivf"
     assert about["recall"] >= 0.98

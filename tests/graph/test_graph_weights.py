@@ -5,7 +5,7 @@ from references import needs_scanpy_1_12, quiet_scanpy
 
 import gpukit as gk
 
-METHODS = ["gauss", pytest.param("jaccard", marks=needs_scanpy_1_12)]
+METHODS = ["gauss", "jaccard"]
 
 
 def assert_scanpys_weights(ds, method, k):
@@ -20,12 +20,14 @@ def assert_scanpys_weights(ds, method, k):
     assert ds.uns["neighbors"]["params"]["method"] == method
 
 
+@needs_scanpy_1_12
 @pytest.mark.parametrize("k", [10, 15])
 @pytest.mark.parametrize("method", METHODS)
 def test_weights_are_scanpys(backend, simulated, method, k):
     assert_scanpys_weights(to_pca(simulated), method, k)
 
 
+@needs_scanpy_1_12
 @pytest.mark.parametrize("name", ["pbmc3k.h5ad", "pbmc_facs.h5ad"])
 @pytest.mark.parametrize("method", METHODS)
 def test_weights_are_scanpys_on_real_data(backend, data_file, name, method):
@@ -47,14 +49,22 @@ def test_jaccard_is_a_direct_count(backend):
 def test_identical_cells_get_finite_symmetric_weights(backend, method):
     points = np.random.default_rng(0).normal(size=(200, 3))
     points[:60] = 0
-    graph = open_points(points).neighbors(use_rep="points", method=method).obsp["connectivities"]
+    graph = (
+        open_points(points)
+        .neighbors(use_rep="points", method=method, check=False)
+        .obsp["connectivities"]
+    )
     assert np.isfinite(graph.data).all()
     assert (graph != graph.T).nnz == 0
     assert (graph[:60].getnnz(axis=1) > 0).all()
 
 
 def test_a_cell_that_all_others_list_keeps_a_sorted_row(cuda):
-    graph = open_points(np.zeros((30_000, 10))).neighbors(use_rep="points").obsp["connectivities"]
+    graph = (
+        open_points(np.zeros((30_000, 10)))
+        .neighbors(use_rep="points", check=False)
+        .obsp["connectivities"]
+    )
     assert graph.getnnz(axis=1).max() > 20_000
     assert graph.has_canonical_format
     assert (graph != graph.T).nnz == 0
@@ -65,4 +75,4 @@ def test_a_fill_value_that_would_swamp_all_distances_is_refused(backend, fill):
     points = np.random.default_rng(0).normal(size=(500, 50)).astype(np.float32)
     points[7] = fill
     with pytest.raises(gk.InputError, match="Row 7 of obsm"):
-        open_points(points).neighbors(use_rep="points")
+        open_points(points).neighbors(use_rep="points", check=False)

@@ -18,7 +18,9 @@ def clustered(n_obs, n_dims, dtype=np.float32):
 
 
 def search(points, k, metric="euclidean"):
-    return open_points(points).neighbors(n_neighbors=k, use_rep="points", metric=metric)
+    return open_points(points).neighbors(
+        n_neighbors=k, use_rep="points", metric=metric, check=False
+    )
 
 
 @pytest.fixture(

@@ -225,7 +225,7 @@ def test_nullable_string_names(backend, request, tmp_path, name):
 def test_eight_identical_cells(backend):
     points = np.random.default_rng(0).normal(size=(100, 10)).astype(np.float32)
     points[:8] = points[0]
-    ds = open_points(points).neighbors(n_neighbors=5, use_rep="points")
+    ds = open_points(points).neighbors(n_neighbors=5, use_rep="points", check=False)
     assert_exact_neighbors(ds.obsp["distances"], all_distances(points), 5)
     weights = dense(ds.obsp["connectivities"])
     assert np.isfinite(weights).all()

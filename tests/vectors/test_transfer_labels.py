@@ -35,6 +35,18 @@ def test_votes_are_scikit_learns(backend, pair, metric):
     assert_allclose(ds.obs["predicted_kind_confidence"], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_an_index_gives_nearly_the_same_votes(backend, pair, metric):
+    ds, reference = pair
+    for algorithm in ("exact", "ivf"):
+        options = {"metric": metric, "algorithm": algorithm, "key_added": algorithm}
+        ds.transfer_labels(reference, "kind", use_rep="emb", n_neighbors=6, **options)
+        assert ds.uns[algorithm]["algorithm"] == algorithm
+    assert ds.uns["ivf"]["recall"] >= 0.98
+    assert (ds.obs["ivf"] == ds.obs["exact"]).mean() >= 0.95
+    assert (ds.obs["ivf_confidence"] == ds.obs["exact_confidence"]).mean() >= 0.95
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_sorted_blood_cells_are_labelled_as_well_as_by_scikit_learn(backend, data_file):
     ds = gk.open(data_file("pbmc_facs.h5ad")).normalize_total(target_sum=1e4).log1p()

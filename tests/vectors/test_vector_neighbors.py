@@ -1,5 +1,8 @@
+import warnings
+
 import numpy as np
 import pytest
+from builders import open_points
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from vector_support import embedding, repeated_numbers
@@ -62,3 +65,18 @@ def test_no_finite_rows_is_an_error_even_unchecked(backend):
 def test_bad_arguments_are_refused(given):
     with pytest.raises(gk.InputError, match="must be"):
         gk.open_vectors(embedding()).neighbors(**given)
+
+
+def test_a_datasets_embedding_is_audited_before_its_neighbors(backend):
+    ds, options = open_points(repeated_numbers()), {"use_rep": "points", "method": "gauss"}
+    with pytest.raises(gk.InputError, match=r"obsm\['points'\].*one repeated number"):
+        ds.neighbors(**options)
+    assert not ds.history
+    assert "check=False" in ds.neighbors(check=False, **options).code()
+
+    ds.obsm["points"] = points = embedding()
+    with warnings.catch_warnings(action="error"):
+        ds.neighbors(**options)
+    points[-20:] = 0
+    with pytest.warns(gk.GpukitWarning, match="20 of 600 rows.*unflushed tail"):
+        ds.neighbors(**options)

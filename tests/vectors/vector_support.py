@@ -1,6 +1,7 @@
 """Seeded matrices for the tests of vectors."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def embedding(size=600, width=16, dtype=np.float32, seed=0):
@@ -25,3 +26,16 @@ def conditioned(condition, size=500, width=12):
 def saved(path, array):
     np.save(path, array)
     return path
+
+
+def all_gaps(queries, rows, metric="euclidean"):
+    """Return float64 distances, or negated products; infinity where a row is not finite."""
+    queries, rows = queries.astype(np.float64), rows.astype(np.float64)
+    with np.errstate(all="ignore"):
+        gaps = -queries @ rows.T if metric == "inner_product" else cdist(queries, rows, metric)
+    return np.where(np.isfinite(gaps), gaps, np.inf)
+
+
+def recall_of(ids, gaps):
+    bars = np.sort(gaps)[:, ids.shape[1] - 1, None]
+    return (np.take_along_axis(gaps, ids, 1) <= bars).mean()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit import progress
+from gpukit.backends.cpu.lists import flat_lists, kmeans, list_count
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -38,20 +39,14 @@ class CpuListSearch:
     """See `ListSearch`. Effort is the number of lists probed."""
 
     def __init__(self, points: NDArray[Any], count: int, seed: int) -> None:
-        import faiss
         import pandas as pd
 
         self._points, self._count, self._centre = points, count, _centre(points)
         # Copies beyond a neighbor list's worth would only make one list, and the search, quadratic.
         copies = pd.util.hash_pandas_object(pd.DataFrame(points, copy=False), index=False)
         indexed = np.flatnonzero(copies.groupby(copies).cumcount() <= count)
-        n_lists = max(1, min(int(len(indexed) ** 0.5), len(indexed) // 64))
-        self._index = faiss.index_factory(points.shape[1], f"IVF{n_lists},Flat")
-        training = self._index.cp
-        training.seed, training.niter, training.min_points_per_centroid = seed % 2**31, 8, 1
-        training.max_points_per_centroid = 64
         centred = points[indexed] - self._centre
-        self._index.train(centred)
+        self._index = flat_lists(kmeans(centred, list_count(len(indexed)), seed))
         self._index.add_with_ids(centred, indexed)
 
     def efforts(self, rows: NDArray[Any], neighbors: NDArray[Any], min_recall: float) -> Any:

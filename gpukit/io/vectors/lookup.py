@@ -21,7 +21,7 @@ from gpukit.io.vectors.parts import DenseMatrix, Part, VectorSource, has_rows
 from gpukit.io.watch import watch_dense, watch_files
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
     from numpy.typing import NDArray
 
@@ -31,9 +31,13 @@ _MOST_NAMED = 10
 def open_vector_source(source: object, key: str | None) -> VectorSource:
     """Open one input or many. No values are read."""
     given = source if isinstance(source, list | tuple) else [source]
-    inputs = [found for item in given for found in _expanded(item)]
+    return open_addresses([(found, key) for item in given for found in _expanded(item)])
+
+
+def open_addresses(inputs: Sequence[tuple[Any, str | None]]) -> VectorSource:
+    """Open paths or arrays, each with its key."""
     parts = []
-    for number, item in enumerate(inputs):
+    for number, (item, key) in enumerate(inputs):
         label = "the array" if len(inputs) == 1 else f"part {number}"
         label = str(item) if isinstance(item, Path) else label
         with reading(label):
@@ -109,7 +113,14 @@ def _stored(array: Any, label: str, *container: Path) -> Part | None:
     reader = hdf5 if isinstance(array, h5py.Dataset) else zarr_chunks
     files = reader.files(array)
     watch = watch_files(label, files)
-    return Part(label, reader.tiles(array), watch, (*container, *files))
+    return Part(label, reader.tiles(array), watch, (*container, *files), _address(array, files))
+
+
+def _address(array: Any, files: list[Path]) -> tuple[Path, str | None] | None:
+    if isinstance(array, h5py.Dataset):
+        return (files[0].absolute(), array.name.lstrip("/")) if files and array.name else None
+    in_folder = files and files[0].name == "zarr.json"
+    return (files[0].parent.absolute(), None) if in_folder else None
 
 
 def _in_memory(array: NDArray[Any], label: str) -> Part | None:
@@ -131,7 +142,8 @@ def _in_memory(array: NDArray[Any], label: str) -> Part | None:
         except InputError:
             raise InputError(f"{label} was changed after it was opened. Open it again.") from None
 
-    return Part(label, MemoryTiles(array), watch, paths)
+    address = (paths[0].absolute(), None) if paths and paths[0].suffix == ".npy" else None
+    return Part(label, MemoryTiles(array), watch, paths, address, lambda: array)
 
 
 def _refuse_key(key: str | None, label: str) -> None:

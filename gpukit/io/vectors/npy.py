@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import errno
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from gpukit.errors import GpukitError, InputError
+from gpukit.errors import InputError
 from gpukit.io.arrays.chunks import Chunks
 from gpukit.io.arrays.direct import DirectTiles
 from gpukit.io.arrays.files import can_read_directly
@@ -17,16 +17,13 @@ from gpukit.io.arrays.tiles import MemoryTiles
 from gpukit.io.vectors.parts import Part, has_rows
 from gpukit.io.watch import watch_files
 from gpukit.io.writing.atomic import staged
+from gpukit.io.writing.target import explaining_failure
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from pathlib import Path
 
     from numpy.typing import NDArray
-
-
-class _WriteError(GpukitError, OSError):
-    """The file system would not take the file."""
 
 
 def recognises(path: Path) -> bool:
@@ -55,11 +52,12 @@ def open_npy(path: Path) -> Part | None:
             f"{path} has {size:,} bytes, but its header promises {address + nbytes:,}. "
             "It was cut short: write or copy it again."
         )
+    mapped = partial(np.load, path, mmap_mode="r")
     if by_columns or not can_read_directly():
-        return Part(label, MemoryTiles(np.load(path, mmap_mode="r")), watch, (path,))
+        return Part(label, MemoryTiles(mapped()), watch, (path,), (path, None), mapped)
     # Unlike a memory map, reads leave no pages in this process, and fail without killing it.
     chunks = Chunks(shape, shape, dtype, 0, lambda *_: [(label, address, nbytes)], None)
-    return Part(label, DirectTiles(chunks), watch, (path,))
+    return Part(label, DirectTiles(chunks), watch, (path,), (path, None), mapped)
 
 
 def write_npy(
@@ -72,13 +70,10 @@ def write_npy(
 ) -> None:
     """Write runs of contiguous rows. The file appears whole or not at all."""
     header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    try:
-        with staged(path, overwrite=overwrite) as draft, draft.open("wb") as file:
-            npy_format.write_array_header_1_0(file, header)
-            file.writelines(run.data for run in rows)
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        raise _WriteError(
-            f"Cannot write {path}: {error.strerror or error}. Nothing there was changed. "
-            + ("Free some space, or write elsewhere." if full else "Write elsewhere.")
-        ) from error
+    with (
+        explaining_failure(path),
+        staged(path, overwrite=overwrite) as draft,
+        draft.open("wb") as file,
+    ):
+        npy_format.write_array_header_1_0(file, header)
+        file.writelines(run.data for run in rows)

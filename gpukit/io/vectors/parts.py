@@ -13,13 +13,16 @@ from gpukit.errors import InputError
 from gpukit.io.faults import reading
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from pathlib import Path
 
     from numpy.typing import NDArray
 
     from gpukit.io.arrays.tiles import Tiles
     from gpukit.io.watch import Watch
+
+# Reading this much costs about what a read of one row does.
+_STRETCH_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Part:
     tiles: Tiles
     watch: Watch
     paths: tuple[Path, ...] = ()
+    #: A path and a key that would open it again.
+    address: tuple[Path, str | None] | None = None
+    #: Gives the array itself, or a map of its file, if it is stored plainly.
+    as_array: Callable[[], NDArray[Any]] | None = None
 
     def read_into(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the rows from `start` on."""
@@ -40,6 +47,21 @@ class Part:
                 for left, right in pairwise(self.tiles.column_edges):
                     tile = self.tiles.read(slice(top, bottom), slice(left, right))
                     out[top - start : bottom - start, left:right] = tile
+
+    def take_into(self, rows: NDArray[Any], out: NDArray[Any]) -> None:
+        """Fill `out` with these rows, which ascend."""
+        if self.as_array is not None:
+            with reading(self.label, self.watch):
+                out[:] = self.as_array()[rows]
+            return
+        chunk_rows, row_bytes = self.tiles.chunk_rows, out[0].nbytes
+        stretch = chunk_rows * max(1, _STRETCH_BYTES // (chunk_rows * row_bytes))
+        cuts = np.flatnonzero(np.diff(rows // stretch)) + 1
+        for first, end in pairwise([0, *cuts.tolist(), len(rows)]):
+            top, bottom = int(rows[first]), int(rows[end - 1]) + 1
+            between = np.empty((bottom - top, out.shape[1]), out.dtype)
+            self.read_into(top, between)
+            out[first:end] = between[rows[first:end] - top]
 
 
 class DenseMatrix:
@@ -53,7 +75,7 @@ class DenseMatrix:
                     f"{part.label} has {part.tiles.shape[1]:,} columns, but {first.label} has "
                     f"{first.tiles.shape[1]:,}. Parts must be equally wide."
                 )
-        self._parts, self._starts = parts, [0, *accumulate(it.shape[0] for it in tiles)]
+        self.parts, self._starts = parts, [0, *accumulate(it.shape[0] for it in tiles)]
         self.shape = self._starts[-1], first.tiles.shape[1]
         self.dtype = np.dtype(f"f{max(it.dtype.itemsize for it in tiles)}")
         self.in_memory = all(it.in_memory for it in tiles)
@@ -65,20 +87,33 @@ class DenseMatrix:
         """Fill `out` with the rows from `start` on."""
         starts, stop = self._starts, start + len(out)
         for number in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
-            part, first = self._parts[number], starts[number]
+            part, first = self.parts[number], starts[number]
             top, bottom = max(start, first), min(stop, starts[number + 1])
             part.read_into(top - first, out[top - start : bottom - start])
             if bottom < stop:  # Or a thread would keep a buffer for every part.
                 part.tiles.release_buffers()
 
+    def take(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return these rows, which ascend, without a pass."""
+        out, cuts = (
+            np.empty((len(rows), self.shape[1]), self.dtype),
+            rows.searchsorted(self._starts),
+        )
+        for number in np.flatnonzero(np.diff(cuts)).tolist():
+            part, taken = self.parts[number], slice(cuts[number], cuts[number + 1])
+            part.watch()  # A look at the map of a shortened file would kill the process.
+            part.take_into(rows[taken] - self._starts[number], out[taken])
+            part.tiles.release_buffers()
+        return out
+
     def release_buffers(self) -> None:
         """Free what threads keep from one read to the next."""
-        for part in self._parts:
+        for part in self.parts:
             part.tiles.release_buffers()
 
     def check_unchanged(self) -> None:
         """Raise `InputError` if a quick look shows that a part changed since it was opened."""
-        for part in self._parts:
+        for part in self.parts:
             part.watch()
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @contextmanager
 def new_anndata(path: Path, kind: str) -> Iterator[Opened]:
     """Open an empty "h5ad" file or "zarr" store."""
-    with (_hdf5 if kind == "h5ad" else _zarr)(path) as (root, check):
+    with (new_hdf5 if kind == "h5ad" else _zarr)(path) as (root, check):
         root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         yield root, check
 
@@ -41,7 +41,8 @@ def new_array(group: Any, name: str, length: int, dtype: np.dtype[Any], chunk: i
 
 
 @contextmanager
-def _hdf5(path: Path) -> Iterator[Opened]:
+def new_hdf5(path: Path) -> Iterator[Opened]:
+    """Create an empty HDF5 file."""
     import h5py
 
     with GuardedFile(path) as file:

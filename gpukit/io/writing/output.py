@@ -1,25 +1,21 @@
-"""An AnnData on its way to disk."""
+"""A file on its way to disk."""
 
 from __future__ import annotations
 
-import errno
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from gpukit.errors import GpukitError
 from gpukit.io.writing.atomic import staged
-from gpukit.io.writing.containers import new_anndata
+from gpukit.io.writing.target import explaining_failure
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from concurrent.futures import Future
+    from contextlib import AbstractContextManager
     from pathlib import Path
 
-
-class _WriteError(GpukitError, OSError):
-    """The file system would not take the file."""
+    from gpukit.io.writing.containers import Opened
 
 
 class Output:
@@ -48,26 +44,19 @@ class Output:
 
 
 @contextmanager
-def open_output(path: Path, kind: str, *, overwrite: bool) -> Iterator[Output]:
-    """Yield an empty AnnData, which appears at `path` only if the block ends well."""
-    try:
-        with (
-            staged(path, overwrite=overwrite) as draft,
-            ThreadPoolExecutor(1, "gpukit-write") as thread,
-        ):
-            container = ExitStack()
-            try:
-                opening = thread.submit(container.enter_context, new_anndata(draft, kind))
-                output = Output(*opening.result(), thread)
-                yield output
-                output.wait()
-            finally:
-                thread.submit(container.close).result()
-    except OSError as error:
-        if not error.errno:
-            raise
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        raise _WriteError(
-            f"Cannot write {path}: {os.strerror(error.errno)}. Nothing there was changed. "
-            + ("Free some space, or write elsewhere." if full else "Write elsewhere.")
-        ) from error
+def open_output(
+    path: Path, create: Callable[[Path], AbstractContextManager[Opened]], *, overwrite: bool
+) -> Iterator[Output]:
+    """Yield a new container, which appears at `path` only if the block ends well."""
+    with (
+        explaining_failure(path),
+        staged(path, overwrite=overwrite) as draft,
+        ThreadPoolExecutor(1, "gpukit-write") as thread,
+    ):
+        container = ExitStack()
+        try:
+            output = Output(*thread.submit(container.enter_context, create(draft)).result(), thread)
+            yield output
+            output.wait()
+        finally:
+            thread.submit(container.close).result()

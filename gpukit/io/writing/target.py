@@ -2,16 +2,37 @@
 
 from __future__ import annotations
 
+import errno
 import os
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpukit.errors import InputError
+from gpukit.errors import GpukitError, InputError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
 
 _ZARR_MARKS = ("zarr.json", ".zgroup")
+
+
+class _WriteError(GpukitError, OSError):
+    """The file system would not take the file."""
+
+
+@contextmanager
+def explaining_failure(path: Path) -> Iterator[None]:
+    """Say why the system refused a staged write."""
+    try:
+        yield
+    except OSError as error:
+        if not error.errno:
+            raise
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        raise _WriteError(
+            f"Cannot write {path}: {os.strerror(error.errno)}. Nothing there was changed. "
+            + ("Free some space, or write elsewhere." if full else "Write elsewhere.")
+        ) from error
 
 
 def named_target(given: Any) -> tuple[Path, str]:

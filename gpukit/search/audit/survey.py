@@ -7,20 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.engine.budget import Footprint
-from gpukit.vectors.hashing import row_hashes
-from gpukit.vectors.rows import Job
+from gpukit.search.hashing import row_hashes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gpukit.backends.protocol import Array
-    from gpukit.engine.pipeline import Counts
-    from gpukit.vectors.rows import Rows
+    from gpukit.backends.protocol import Array, Backend
+    from gpukit.search.tall import Tall
 
 ORDINARY, NOT_FINITE, ZERO, CONSTANT = range(4)
-# A kind and a hash, and what sorting the hashes takes.
-_BYTES_A_ROW = 48
+#: On the host: a kind and a hash, and what sorting the hashes takes.
+BYTES_A_ROW = 48
 
 
 @dataclass(frozen=True)
@@ -33,18 +30,13 @@ class Survey:
     scatter: NDArray[Any]
 
 
-def audit_job(rows: Rows) -> Job:
-    """Return what an audit holds."""
-    return Job("audit", lambda _: Footprint(host=_BYTES_A_ROW * rows.shape[0]))
-
-
-def take_survey(rows: Rows, counts: Counts) -> Survey:
+def take_survey(backend: Backend, rows: Tall) -> Survey:
     """Look at every row."""
-    backend, xp, (size, width) = counts.backend, counts.backend.xp, rows.shape
+    xp, (size, width) = backend.xp, rows.shape
     kinds, hashes = np.empty(size, np.uint8), np.empty(size, np.uint64)
     sums, products, origin = xp.zeros(width), xp.zeros((width, width)), None
     with np.errstate(all="ignore"):
-        for start, stored in rows.tiles(counts):
+        for start, stored in rows.tiles():
             tile, here = stored.astype(np.float64, copy=False), slice(start, start + len(stored))
             found = _kinds(xp, tile)
             backend.to_host(found, kinds[here])

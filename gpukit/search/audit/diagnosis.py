@@ -6,18 +6,19 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.stats import entropy
+from scipy.special import entr
 
-from gpukit.vectors.audit import Audit, Finding
-from gpukit.vectors.survey import CONSTANT, NOT_FINITE, ORDINARY, ZERO, audit_job, take_survey
+from gpukit.search.audit.report import Audit, Finding
+from gpukit.search.audit.survey import CONSTANT, NOT_FINITE, ORDINARY, ZERO, take_survey
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from numpy.typing import NDArray
 
-    from gpukit.vectors.rows import Rows
-    from gpukit.vectors.survey import Survey
+    from gpukit.backends.protocol import Backend
+    from gpukit.search.audit.survey import Survey
+    from gpukit.search.tall import Tall
 
 _EXAMPLES = 5
 # Points are on one line when the second variance is under this share of the first.
@@ -48,19 +49,19 @@ _FAULTS = {
 _UNFLUSHED = "Likely cause: an unflushed tail. The writer stopped early, or never flushed its map."
 
 
-def audit(rows: Rows) -> Audit:
-    """Survey the rows, and say what is wrong with them."""
-    return rows.run(audit_job(rows), lambda counts: _diagnose(rows, take_survey(rows, counts)))
-
-
-def _diagnose(rows: Rows, survey: Survey) -> Audit:
-    findings = list(_row_findings(rows, survey))
+def audit(backend: Backend, rows: Tall, numbers: NDArray[Any] | None = None) -> Audit:
+    """Survey the rows, and say what is wrong with them. A sample's rows have other `numbers`."""
+    survey = take_survey(backend, rows)
+    findings = [
+        _finding(kind, marks, "rows", numbers, cause)
+        for kind, marks, cause in _row_faults(rows, survey)
+    ]
     bad_rows, ordinary = sum(it.count for it in findings), int((survey.kinds == ORDINARY).sum())
     if not np.isfinite(survey.scatter).all():
         return Audit(tuple(findings), math.nan, rows.label, rows.shape, bad_rows)
 
     variances = np.linalg.eigvalsh(survey.scatter)[::-1].clip(0)
-    rank = math.exp(entropy(variances)) if variances[0] else 0.0
+    rank = math.exp(entr(variances / variances.sum()).sum()) if variances[0] else 0.0
     dead = survey.scatter.diagonal() == 0
     if rank and dead.any():
         findings.append(_finding("dead_columns", dead, "columns"))
@@ -73,7 +74,8 @@ def _diagnose(rows: Rows, survey: Survey) -> Audit:
     return Audit(tuple(findings), rank, rows.label, rows.shape, bad_rows)
 
 
-def _row_findings(rows: Rows, survey: Survey) -> Iterator[Finding]:
+def _row_faults(rows: Tall, survey: Survey) -> Iterator[tuple[str, NDArray[Any], str | None]]:
+    """Yield each kind that is found, its rows, and its cause if that is not the usual one."""
     size, width = rows.shape
 
     def is_chance(columns: int, trials: int) -> bool:
@@ -82,16 +84,16 @@ def _row_findings(rows: Rows, survey: Survey) -> Iterator[Finding]:
         return bits < math.log2(trials) + _RARE_BITS
 
     if (marks := survey.kinds == NOT_FINITE).any():
-        yield _finding("non_finite", marks)
+        yield "non_finite", marks, None
     if (marks := survey.kinds == ZERO).any():
         is_tail = marks[marks.argmax() :].all()
-        yield _finding("zero_rows", marks, cause=_UNFLUSHED if is_tail else None)
+        yield "zero_rows", marks, _UNFLUSHED if is_tail else None
     marks = survey.kinds == CONSTANT
     if marks.sum() > (size // 2 if is_chance(width - 1, size) else 0):
-        yield _finding("constant_rows", marks)
+        yield "constant_rows", marks, None
     marks, most_copies = _repeats(survey)
     if most_copies > (max(size // 2, 1) if is_chance(width, size**2) else 1):
-        yield _finding("repeated_rows", marks)
+        yield "repeated_rows", marks, None
 
 
 def _repeats(survey: Survey) -> tuple[NDArray[np.bool_], int]:
@@ -110,10 +112,14 @@ def _repeats(survey: Survey) -> tuple[NDArray[np.bool_], int]:
 
 
 def _finding(
-    kind: str, marks: NDArray[Any], unit: str = "rows", cause: str | None = None
+    kind: str,
+    marks: NDArray[Any],
+    unit: str,
+    numbers: NDArray[Any] | None = None,
+    cause: str | None = None,
 ) -> Finding:
     places, (title, usual_cause) = np.flatnonzero(marks), _FAULTS[kind]
-    examples = tuple(places[:_EXAMPLES].tolist())
+    examples = tuple((places if numbers is None else numbers[places])[:_EXAMPLES].tolist())
     listed = ", ".join(map(str, examples)) + ", ..." * (len(places) > _EXAMPLES)
     message = f"{title}: {len(places):,} of {len(marks):,} {unit} ({listed})."
     return Finding(kind, len(places), examples, f"{message} {cause or usual_cause}")

@@ -17,6 +17,14 @@ def row_hashes(xp: Any, tile: Array) -> Array:
     return _scrambled(words).sum(axis=1)
 
 
+def rows_digest(xp: Any, start: int, tile: Array) -> int:
+    """Hash rows with their numbers. Index files store the sum of these, so it must never change."""
+    with np.errstate(invalid="ignore"):
+        exact = xp.ascontiguousarray(xp.where(tile == tile, tile, np.nan), np.float64)
+    numbers = xp.arange(start, start + len(tile)).astype(np.uint64)
+    return int(_scrambled(row_hashes(xp, exact) + numbers).sum())
+
+
 def noise(xp: Any, start: int, rows: int, width: int) -> Array:
     """Return rows `start` on of a fixed matrix of random numbers between -1 and 1."""
     places = xp.arange(start * width + 1, (start + rows) * width + 1).astype(np.uint64)

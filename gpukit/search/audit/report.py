@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpukit.errors import InputError, warn
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -61,15 +59,3 @@ class Audit:
         )
         lines = [f"- {finding.message}" for finding in self.findings] or ["Nothing is wrong."]
         return "\n".join([head, *lines])
-
-
-def require_usable(audit: Audit) -> None:
-    """Refuse vectors of which most are bad, and warn of any other finding."""
-    found = " ".join(finding.message for finding in audit.findings)
-    if 2 * audit._bad_rows > audit._shape[0]:
-        raise InputError(
-            f"Most rows of {audit._label} are degenerate. {found} "
-            "Write the vectors again, or give check=False to go on."
-        )
-    if found:
-        warn(f"In {audit._label}: {found}")

@@ -1,0 +1,1 @@
+"""An index that answers queries: inverted lists, re-ranked from the rows themselves."""

@@ -1,0 +1,31 @@
+"""The audit, as a job on stored rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpukit.engine.budget import Footprint
+from gpukit.search.audit import diagnosis, gate
+from gpukit.search.audit.survey import BYTES_A_ROW
+from gpukit.vectors.rows import Job
+
+if TYPE_CHECKING:
+    from gpukit.search.audit.report import Audit
+    from gpukit.vectors.rows import Rows
+
+
+def job(rows: Rows) -> Job:
+    """Return what an audit holds."""
+    return Job("audit", lambda _: Footprint(host=BYTES_A_ROW * rows.shape[0]))
+
+
+def audit(rows: Rows) -> Audit:
+    """Make the pass."""
+    return rows.run(job(rows), lambda counts: diagnosis.audit(counts.backend, rows.tall(counts)))
+
+
+def check(rows: Rows) -> None:
+    """Refuse rows that are mostly degenerate, and warn of any other finding."""
+    if not rows.projections:
+        gate.refuse_by_sample(rows.label, rows.shape[0], rows.store.source.matrix.take)
+    gate.require_usable(audit(rows))

@@ -1,0 +1,132 @@
+"""`Index`, a thin front for searching and saving."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit import progress
+from gpukit.engine.budget import Footprint
+from gpukit.errors import InputError
+from gpukit.io.vectors.lookup import open_vector_source
+from gpukit.search.index.building import MEASURED_AT
+from gpukit.search.index.searcher import Effort, search_bytes
+from gpukit.steps import checks
+from gpukit.steps.neighbors import MOST_NEIGHBORS
+from gpukit.vectors import index_file, indexing, writing
+from gpukit.vectors.rows import Job, Rows
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.search.index.building import Built
+    from gpukit.vectors.origin import Origin
+
+
+def load_index(path: str | os.PathLike[str], *, source: Any = None) -> Index:
+    """Open what `Index.save` wrote, with the vectors that it was built from.
+
+    If those have moved, give them as `source`: `Vectors`, or what `gk.open_vectors` takes. Ones
+    that have changed are an `InputError`.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Give the path of an index, not a {type(path).__name__}.")
+    file = Path(path).expanduser()
+    origin = index_file.read_origin(file)
+    if source is None:
+        rows = origin.reopen(str(path))
+    else:
+        rows = getattr(source, "_rows", None) or Rows.of_source(open_vector_source(source, None))
+        indexing.require_stored(rows)
+    origin = origin.recognise(rows, str(path))
+    with progress.activity("load_index"):
+        built = index_file.read_index(file, rows.shape, rows.store.source.matrix.take)
+    return Index(rows, built, origin)
+
+
+class Index:
+    """Inverted lists over some vectors, which it reads to re-rank. See `Vectors.build_index`."""
+
+    def __init__(self, rows: Rows, built: Built, origin: Origin) -> None:
+        self._rows, self._built, self._origin = rows, built, origin
+
+    @property
+    def kind(self) -> str:
+        """Either "ivfpq" or "ivfflat"."""
+        return "ivfflat" if self._built.searcher.lists.codebooks is None else "ivfpq"
+
+    @property
+    def metric(self) -> str:
+        """One of "euclidean", "cosine" and "inner_product"."""
+        return self._built.searcher.space.metric
+
+    @property
+    def list_sizes(self) -> NDArray[np.int64]:
+        """The rows in each list."""
+        return self._built.searcher.lists.sizes.copy()
+
+    @property
+    def recall(self) -> float:
+        """The share of their 10 true neighbors that a search found for a sample of the rows."""
+        return self._built.recall
+
+    def search(
+        self, queries: Any, k: int, *, probes: int | None = None, candidates: int | None = None
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Return the distances and ids of each query's `k` best rows, best first.
+
+        `queries` is a matrix, one vector, or `Vectors`. Distances are exact; for "inner_product"
+        they are the products. `probes` lists are scanned and `candidates` rows re-ranked: by
+        default, as many as gave `recall`, and more for a larger `k`. A query with NaN or infinity
+        gets distances of NaN and ids of -1.
+        """
+        searcher, tuned = self._built.searcher, self._built.effort
+        k = checks.whole("k", k, 1, min(searcher.size, MOST_NEIGHBORS))
+        growth = max(k / MEASURED_AT, 1)
+        effort = Effort(
+            checks.whole("probes", probes, 1, optional=True)
+            or math.ceil(tuned.probes * growth**0.5),
+            checks.whole("candidates", candidates, k, optional=True)
+            or math.ceil(tuned.candidates * growth),
+        )
+        asked = self._matrix_of(queries)
+        candidates = min(effort.candidates, searcher.size)
+        scratch = search_bytes(len(asked), asked.shape[1], k, candidates)
+        need = Footprint(host=scratch + searcher.size * (searcher.lists.code_bytes + 8))
+
+        def work(_: object) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+            gaps, ids = searcher.search(asked, k, effort)
+            self._rows.store.source.matrix.check_unchanged()
+            gaps *= -1 if searcher.space.by_product else 1
+            return gaps.astype(np.float32), ids
+
+        return self._rows.run(Job("search", lambda _: need, computes=False), work)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one file, whole or not at all. It names the source, and does not hold it."""
+        target = writing.free_path(path, overwrite=overwrite)
+        with progress.activity("save"):
+            index_file.write_index(target, self._built, self._origin, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        sizes, effort = self.list_sizes, self._built.effort
+        return (
+            f"Index of {self._rows.label}: {self.kind}, {self.metric}; {sizes.sum():,} rows in "
+            f"{len(sizes):,} lists of {sizes.min():,} to {sizes.max():,}. Recall {self.recall:.3f} "
+            f"at k={MEASURED_AT}, with probes={effort.probes} and candidates={effort.candidates}."
+        )
+
+    def _matrix_of(self, queries: Any) -> NDArray[Any]:
+        given = queries.to_numpy() if hasattr(queries, "_rows") else queries
+        matrix, width = np.atleast_2d(checks.array("queries", given)), self._rows.shape[1]
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise InputError("queries must be a dense matrix of real numbers, a row a query.")
+        if matrix.shape[1] != width:
+            raise InputError(
+                f"The queries have {matrix.shape[1]:,} columns, but the index has {width:,}."
+            )
+        return matrix

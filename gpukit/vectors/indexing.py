@@ -1,0 +1,73 @@
+"""Building an index, as a job on stored rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.engine.budget import Footprint
+from gpukit.errors import InputError
+from gpukit.search.hashing import rows_digest
+from gpukit.search.index.building import KINDS, Recipe, build
+from gpukit.search.index.space import METRICS
+from gpukit.steps import checks
+from gpukit.vectors.origin import Origin
+from gpukit.vectors.rows import Job
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from gpukit.engine.pipeline import Counts
+    from gpukit.search.index.building import Built
+    from gpukit.vectors.rows import Rows
+
+
+def recipe_of(kind: Any, metric: Any, min_recall: Any, random_state: Any) -> Recipe:
+    """Check the arguments of `Vectors.build_index`."""
+    return Recipe(
+        checks.choice("kind", kind, KINDS),
+        checks.choice("metric", metric, METRICS),
+        checks.positive("min_recall", min_recall, 1),
+        checks.seed(random_state),
+    )
+
+
+def require_stored(rows: Rows) -> None:
+    """Refuse rows that cannot be looked up one by one."""
+    if rows.projections:
+        raise InputError(
+            f"An index reads single rows, but {rows.label} is computed on demand. "
+            "Write it to a file, and open that."
+        )
+
+
+def job(rows: Rows, recipe: Recipe) -> Job:
+    """Return what building holds."""
+    need = Footprint(host=recipe.building_bytes(*rows.shape))
+    return Job("build_index", lambda _: need, computes=False)
+
+
+def build_from(rows: Rows, recipe: Recipe) -> tuple[Built, Origin]:
+    """Build, and take the source's digest on the way."""
+
+    def work(counts: Counts) -> tuple[Built, Origin]:
+        digests: dict[int, int] = {}
+
+        def on_host() -> Iterator[tuple[int, NDArray[Any]]]:
+            for start, tile in rows.tiles(counts):
+                tile_here = counts.backend.to_host(tile)
+                if start not in digests:
+                    digests[start] = rows_digest(np, start, tile_here)
+                yield start, tile_here
+
+        matrix = rows.store.source.matrix
+        built = build(replace(rows.tall(counts), tiles=on_host), matrix.take, recipe)
+        origin = Origin.of(rows, sum(digests.values()) % 2**64)
+        matrix.check_unchanged()
+        return built, origin
+
+    return rows.run(job(rows, recipe), work)

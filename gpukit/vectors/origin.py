@@ -1,0 +1,98 @@
+"""What an index remembers of its source, to find it again and to know it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+
+from gpukit.errors import InputError
+from gpukit.io.vectors.lookup import open_addresses
+from gpukit.search.hashing import rows_digest
+from gpukit.vectors.rows import Job, Rows
+
+if TYPE_CHECKING:
+    from gpukit.engine.pipeline import Counts
+
+_SAMPLED_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Plain data, which an index file holds as JSON."""
+
+    shape: list[int]
+    #: A path and a key for each part. None if one was only in memory.
+    addresses: list[list[Any]] | None
+    #: Digests of the files' paths, sizes and times, of a few rows, and of all rows.
+    stamp: str | None
+    sample: int
+    contents: int
+
+    @classmethod
+    def of(cls, rows: Rows, contents: int) -> Origin:
+        """Describe rows whose digest is known."""
+        found = [part.address for part in rows.store.source.matrix.parts]
+        addresses = [[str(path), key] for path, key in found] if all(found) else None
+        return cls(list(rows.shape), addresses, _stamp(addresses), _sample(rows), contents)
+
+    def reopen(self, index: str) -> Rows:
+        """Open the source where it was."""
+        remedy = "Give the vectors that it was built from as source=."
+        if self.addresses is None:
+            raise InputError(f"{index} was built from an array that has no file. {remedy}")
+        if missing := [path for path, _ in self.addresses if not Path(path).exists()]:
+            raise InputError(f"The source of {index} has moved: there is no {missing[0]}. {remedy}")
+        return Rows.of_source(open_addresses([(Path(path), key) for path, key in self.addresses]))
+
+    def recognise(self, rows: Rows, index: str) -> Origin:
+        """Return the origin as it is now. Unless the files are untouched, that takes a pass."""
+        now = Origin.of(rows, self.contents)
+        if now.shape != self.shape:
+            sizes = (
+                " \N{MULTIPLICATION SIGN} ".join(f"{n:,}" for n in it.shape) for it in (now, self)
+            )
+            difference = "it is {}, not {}".format(*sizes)
+        elif now.sample == self.sample and (
+            (now.stamp and now.stamp == self.stamp) or _contents(rows) == self.contents
+        ):
+            return now
+        else:
+            difference = "its values differ"
+        raise InputError(
+            f"{rows.label} is not what {index} was built from, or has changed: {difference}. "
+            "Give the original as source=, or build the index again."
+        )
+
+
+def _stamp(addresses: list[list[Any]] | None) -> str | None:
+    if addresses is None:
+        return None
+    digest = xxhash.xxh3_128()
+    for path, key in addresses:
+        for file in (Path(path), *sorted(Path(path).rglob("*"))):
+            if not file.exists():
+                return None
+            status = file.stat()
+            times = status.st_mtime_ns, status.st_ctime_ns
+            digest.update(ascii((str(file), key, status.st_size, times)).encode())
+    return digest.hexdigest()
+
+
+def _sample(rows: Rows) -> int:
+    size = rows.shape[0]
+    taken = rows.store.source.matrix.take(
+        np.unique(np.arange(_SAMPLED_ROWS) * size // _SAMPLED_ROWS)
+    )
+    return rows_digest(np, 0, taken)
+
+
+def _contents(rows: Rows) -> int:
+    def work(counts: Counts) -> int:
+        tiles = rows.tiles(counts)
+        return sum(rows_digest(counts.backend.xp, *it) for it in tiles) % 2**64
+
+    return rows.run(Job("load_index"), work)
