@@ -125,7 +125,9 @@ class Counts:
             try:
                 block, receipt = fetch.load.finish()
                 break
-            except TooNarrowError:
+            except TooNarrowError as error:
+                # Through its future it is in a cycle, which would keep blocks until a collection.
+                error.__traceback__ = None
                 number, wider = fetch.number, fetch.load.layout.wider
             except BadEntryError as error:
                 raise self._bad_entry(error) from None

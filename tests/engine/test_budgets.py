@@ -147,9 +147,13 @@ def test_blocks_wider_than_the_sample_suggested_stay_within_the_budget(cpu):
     with gk.settings.override(chunk_size=2048, host_budget="100MB"):
         WideTail(40_000, 500).open().calculate_qc_metrics()  # Compiles for both layouts.
         tracemalloc.start()
-        ds.calculate_qc_metrics().calculate_qc_metrics()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        gc.disable()
+        try:
+            ds.calculate_qc_metrics().calculate_qc_metrics()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            gc.enable()
+            tracemalloc.stop()
     assert peak < 100e6
     assert (ds.var["total_counts"] == 40_000 - 4).all()
 
