@@ -25,6 +25,7 @@ PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     [
         ("quick_start", ["It fits.", "whole cell", "gpukit dashboard", "ds.rank_genes_groups("]),
         ("larger_than_memory", ["read from disk again", "state='partial'", "pca needs at least"]),
+        ("embeddings", ["Nothing is wrong", "one repeated number", "Recall ", "_confidence"]),
     ],
 )
 def test_it_runs_top_to_bottom_within_binders_memory(name, phrases, tmp_path, monkeypatch):
