@@ -39,10 +39,18 @@ def graph_kernels():
     ds.neighbors(use_rep="points")
 
 
+def index_kernels():
+    rows = np.random.default_rng(0).normal(size=(2101, 133)).astype(np.float32)
+    for kind, metric in (("ivfpq", "euclidean"), ("ivfflat", "inner_product")):
+        index = gk.open_vectors(rows).build_index(kind, metric=metric, min_recall=0.2, check=False)
+        index.search(rows[:7], 3, probes=1000)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gk.GpukitWarning)
     # A pool would hide an access just past an array.
     with gk.settings.override(backend="cuda", allocator="plain", chunk_size=97, progress=False):
         count_kernels()
         graph_kernels()
+        index_kernels()
     print("Every kernel ran.")

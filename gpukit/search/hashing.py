@@ -20,7 +20,13 @@ def row_hashes(xp: Any, tile: Array) -> Array:
 def rows_digest(xp: Any, start: int, tile: Array) -> int:
     """Hash rows with their numbers. Index files store the sum of these, so it must never change."""
     with np.errstate(invalid="ignore"):
-        exact = xp.ascontiguousarray(xp.where(tile == tile, tile, np.nan), np.float64)
+        exact = xp.ascontiguousarray(tile, np.float64)
+        exact = xp.where(exact == exact, exact, np.nan)
+    if xp is not np and tile.dtype == np.float32:
+        # A GPU takes subnormal float32 for zero, so those are made from their bits.
+        bits = tile.view(np.int32)
+        sizes = bits & np.int32(2**31 - 1)
+        exact = xp.where(sizes < 2**23, xp.sign(bits) * sizes * 2.0**-149, exact)
     numbers = xp.arange(start, start + len(tile)).astype(np.uint64)
     return int(_scrambled(row_hashes(xp, exact) + numbers).sum())
 

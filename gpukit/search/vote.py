@@ -8,7 +8,8 @@ import numpy as np
 
 from gpukit import progress
 from gpukit.search.index.building import Recipe, build
-from gpukit.search.index.searcher import search_bytes
+from gpukit.search.index.cost import ListsSize, building_footprint, search_footprint
+from gpukit.search.index.reranking import ArrayLookup
 from gpukit.search.index.tuning import MOST_CANDIDATES
 from gpukit.search.tall import Tall
 
@@ -65,8 +66,10 @@ def index_pays(backend: str, known: int, queries: int) -> bool:
 
 def indexed_vote_bytes(known: int, queries: int, dims: int, count: int) -> int:
     """Return the most that `indexed_vote` holds beside the points."""
-    searching = search_bytes(queries, dims, count, MOST_CANDIDATES) + 32 * queries * count
-    return _recipe(count).building_bytes(known, dims) + searching
+    lists = ListsSize.foreseen(_recipe(count), known, dims)
+    searching = search_footprint("cpu", lists, queries, count, MOST_CANDIDATES).host
+    building = building_footprint("cpu", _recipe(count), known, dims).host
+    return max(building, searching + 32 * queries * count)
 
 
 def indexed_vote(
@@ -75,11 +78,12 @@ def indexed_vote(
     """Return what `vote` does, from an approximate search, and the recall among the queries."""
     from scipy import sparse
 
-    from gpukit.backends.cpu.backend import CpuBackend
+    from gpukit.backends.cpu.indexer import CpuIndexer
 
-    rows = Tall.of_array(known, "the reference", CpuBackend())
-    built = build(rows, known.__getitem__, _recipe(count), queries)
-    chosen = labels[built.searcher.search(queries, count, built.effort)[1]].ravel()
+    indexer = CpuIndexer()
+    rows = Tall.of_array(known, "the reference", indexer.backend)
+    built = build(indexer, rows, ArrayLookup(known), _recipe(count), queries)
+    chosen = labels[built.searcher.search(indexer, queries, count, built.effort)[1]].ravel()
     ballots = np.ones(len(chosen), np.int64), chosen, np.arange(len(queries) + 1) * count
     votes = sparse.csr_array(ballots)
     votes.sum_duplicates()

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpukit import progress
-from gpukit.engine.budget import Footprint
+from gpukit.backends.indexer import indexer_for
 from gpukit.errors import InputError
 from gpukit.io.vectors.lookup import open_vector_source
 from gpukit.search.index.building import MEASURED_AT
-from gpukit.search.index.searcher import Effort, search_bytes
+from gpukit.search.index.cost import ListsSize, search_footprint
+from gpukit.search.index.searcher import Effort
 from gpukit.steps import checks
 from gpukit.steps.neighbors import MOST_NEIGHBORS
 from gpukit.vectors import index_file, indexing, writing
@@ -23,6 +25,8 @@ from gpukit.vectors.rows import Job, Rows
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.engine.budget import Footprint
+    from gpukit.engine.pipeline import Counts
     from gpukit.search.index.building import Built
     from gpukit.vectors.origin import Origin
 
@@ -44,7 +48,7 @@ def load_index(path: str | os.PathLike[str], *, source: Any = None) -> Index:
         indexing.require_stored(rows)
     origin = origin.recognise(rows, str(path))
     with progress.activity("load_index"):
-        built = index_file.read_index(file, rows.shape, rows.store.source.matrix.take)
+        built = index_file.read_index(file, rows.shape, rows.store.source.matrix)
     return Index(rows, built, origin)
 
 
@@ -94,17 +98,20 @@ class Index:
             or math.ceil(tuned.candidates * growth),
         )
         asked = self._matrix_of(queries)
-        candidates = min(effort.candidates, searcher.size)
-        scratch = search_bytes(len(asked), asked.shape[1], k, candidates)
-        need = Footprint(host=scratch + searcher.size * (searcher.lists.code_bytes + 8))
 
-        def work(_: object) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-            gaps, ids = searcher.search(asked, k, effort)
+        def holds(backend: str) -> Footprint:
+            lists = ListsSize.of(searcher.lists)
+            need = search_footprint(backend, lists, len(asked), k, effort.candidates)
+            return replace(need, reads_counts=False)
+
+        def work(counts: Counts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+            indexer = indexer_for(counts.backend, self._rows.shape[0])
+            gaps, ids = searcher.search(indexer, asked, k, effort)
             self._rows.store.source.matrix.check_unchanged()
             gaps *= -1 if searcher.space.by_product else 1
             return gaps.astype(np.float32), ids
 
-        return self._rows.run(Job("search", lambda _: need, computes=False), work)
+        return self._rows.run(Job("search", holds, computes=False), work)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file, whole or not at all. It names the source, and does not hold it."""

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from gpukit.search.index.exact import Take
+    from gpukit.search.index.reranking import Lookup
 
 _FORMAT, _VERSION = "gpukit index", 1
 
@@ -54,7 +54,7 @@ def write_index(path: Path, built: Built, origin: Origin, *, overwrite: bool) ->
             output.do(file.create_dataset, "codes", (size, lists.code_bytes), np.uint8),
         )
         for number, rows in _each_list(offsets):
-            for dataset, values in zip(stored, lists.get(number), strict=True):
+            for dataset, values in zip(stored, lists.contents[number], strict=True):
                 output.start(dataset.__setitem__, rows, values)
                 digest.update(values.data)
         output.do(file.attrs.update, {**attributes, "digest": digest.hexdigest()})
@@ -72,7 +72,7 @@ def read_origin(path: Path) -> Origin:
         return Origin(**json.loads(file.attrs["settings"])["source"])
 
 
-def read_index(path: Path, shape: tuple[int, int], take: Take) -> Built:
+def read_index(path: Path, shape: tuple[int, int], source: Lookup) -> Built:
     """Read the lists of a source of this shape."""
     damaged = InputError(f"{path} is damaged. Copy it again, or build the index anew.")
     with reading(str(path)), h5py.File(path) as file:
@@ -101,7 +101,7 @@ def read_index(path: Path, shape: tuple[int, int], take: Take) -> Built:
         if digest.hexdigest() != file.attrs["digest"]:
             raise damaged
     effort = Effort(settings["probes"], settings["candidates"])
-    return Built(Searcher(space, lists, take), effort, settings["recall"])
+    return Built(Searcher(space, lists, source), effort, settings["recall"])
 
 
 def _fit_together(tables: dict[str, Any], codes: tuple[int, ...], shape: tuple[int, int]) -> bool:

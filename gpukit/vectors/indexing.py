@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from gpukit.engine.budget import Footprint
+from gpukit.backends.indexer import indexer_for
 from gpukit.errors import InputError
 from gpukit.search.hashing import rows_digest
 from gpukit.search.index.building import KINDS, Recipe, build
+from gpukit.search.index.cost import building_footprint
 from gpukit.search.index.space import METRICS
 from gpukit.steps import checks
 from gpukit.vectors.origin import Origin
@@ -19,8 +18,7 @@ from gpukit.vectors.rows import Job
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from numpy.typing import NDArray
-
+    from gpukit.backends.protocol import Array
     from gpukit.engine.pipeline import Counts
     from gpukit.search.index.building import Built
     from gpukit.vectors.rows import Rows
@@ -47,8 +45,9 @@ def require_stored(rows: Rows) -> None:
 
 def job(rows: Rows, recipe: Recipe) -> Job:
     """Return what building holds."""
-    need = Footprint(host=recipe.building_bytes(*rows.shape))
-    return Job("build_index", lambda _: need, computes=False)
+    return Job(
+        "build_index", lambda it: building_footprint(it, recipe, *rows.shape), computes=False
+    )
 
 
 def build_from(rows: Rows, recipe: Recipe) -> tuple[Built, Origin]:
@@ -56,16 +55,17 @@ def build_from(rows: Rows, recipe: Recipe) -> tuple[Built, Origin]:
 
     def work(counts: Counts) -> tuple[Built, Origin]:
         digests: dict[int, int] = {}
+        indexer = indexer_for(counts.backend, rows.shape[0])
 
-        def on_host() -> Iterator[tuple[int, NDArray[Any]]]:
+        def tiles() -> Iterator[tuple[int, Array]]:
             for start, tile in rows.tiles(counts):
-                tile_here = counts.backend.to_host(tile)
                 if start not in digests:
-                    digests[start] = rows_digest(np, start, tile_here)
-                yield start, tile_here
+                    digests[start] = rows_digest(counts.backend.xp, start, tile)
+                on_same_backend = indexer.backend.name == counts.backend.name
+                yield start, tile if on_same_backend else counts.backend.to_host(tile)
 
         matrix = rows.store.source.matrix
-        built = build(replace(rows.tall(counts), tiles=on_host), matrix.take, recipe)
+        built = build(indexer, replace(rows.tall(counts), tiles=tiles), matrix, recipe)
         origin = Origin.of(rows, sum(digests.values()) % 2**64)
         matrix.check_unchanged()
         return built, origin

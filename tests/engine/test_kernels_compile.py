@@ -16,12 +16,17 @@ VARIANTS = {
     "by_gene.cu": [{**layout, "THREADS": shapes.GENE_THREADS} for layout in LAYOUTS],
     "checksum.cu": [{}],
     "graph.cu": [{}],
+    "index.cu": [
+        {"PART": part, "BY_PRODUCT": by_product, **shapes.LEAST_KEYS}
+        for part, by_product in ((4, 0), (0, 1))
+    ],
     "kmeans.cu": [{}],
     "leiden.cu": [{"BATCHES": shapes.LEIDEN_BATCHES}],
     "ranks.cu": [{**layout, "GROUP_BITS": GROUP_BITS} for layout in LAYOUTS],
     "search_direct.cu": [{"KEPT": 32}, {"KEPT": 256}],
     "search_exact.cu": [{}],
     "search_tensor.cu": [{"OCTETS": it.octets, "KEPT": it.kept, "PORTABLE": 0} for it in SEARCHES],
+    "shortlist_products.cu": [shapes.LEAST_KEYS],
     "umap.cu": [{"DIMS": 2}, {"DIMS": 3}],
 }
 

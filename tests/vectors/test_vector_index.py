@@ -27,14 +27,14 @@ def test_distances_are_exact_and_recall_is_as_reported(backend, kind, metric):
 
 
 @both_kinds
-def test_full_effort_is_an_exact_search(cpu, kind):
+def test_full_effort_is_an_exact_search(backend, kind):
     rows, queries = np.split(embedding(700), [600])
     index = gk.open_vectors(rows).build_index(kind)
     ids = index.search(queries, 600, probes=10**9, candidates=10**9)[1]
     assert_array_equal(ids, all_gaps(queries, rows).argsort())
 
 
-def test_too_few_probes_still_give_k_rows(cpu):
+def test_too_few_probes_still_give_k_rows(backend):
     ids = gk.open_vectors(embedding()).build_index().search(embedding(5), 300, probes=1)[1]
     assert [len(set(row) - {-1}) for row in ids] == [300] * 5
 
@@ -44,7 +44,7 @@ def test_too_few_probes_still_give_k_rows(cpu):
     [lambda x: x + 1e6, lambda x: x * 1e-30, lambda x: x * 1e30, lambda x: x.astype("f2")],
     ids=["far", "tiny", "huge", "half"],
 )
-def test_scale_and_offset_do_not_matter(cpu, change):
+def test_scale_and_offset_do_not_matter(backend, change):
     rows, queries = np.split(change(embedding(1700, dtype=np.float64)), [1500])
     ids = gk.open_vectors(rows).build_index().search(queries, 10)[1]
     assert recall_of(ids, all_gaps(queries, rows)) >= 0.93
@@ -52,7 +52,7 @@ def test_scale_and_offset_do_not_matter(cpu, change):
 
 @both_kinds
 @pytest.mark.parametrize("shape", [(1, 3), (2, 1), (11, 2), (300, 70)])
-def test_tiny_sources(cpu, kind, shape):
+def test_tiny_sources(backend, kind, shape):
     rows = embedding(*shape)
     distances, ids = gk.open_vectors(rows).build_index(kind, check=False).search(rows, 1)
     assert_array_equal(ids[:, 0], np.arange(len(rows)))
@@ -60,7 +60,7 @@ def test_tiny_sources(cpu, kind, shape):
 
 
 @both_kinds
-def test_repeated_numbers_are_refused_and_unchecked_their_lists_are_split(cpu, kind):
+def test_repeated_numbers_are_refused_and_unchecked_their_lists_are_split(backend, kind):
     rows = np.sign(repeated_numbers(6000))
     with pytest.raises(gk.InputError, match="one repeated number"):
         gk.open_vectors(rows).build_index(kind)
@@ -79,7 +79,7 @@ def test_a_large_degenerate_file_is_refused_from_a_sample(cpu, tmp_path):
 
 @both_kinds
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
-def test_bad_rows_and_outliers_spoil_no_others(cpu, kind, metric):
+def test_bad_rows_and_outliers_spoil_no_others(backend, kind, metric):
     rows, queries = np.split(embedding(1300), [1200])
     rows[3, 0], rows[400, 1], rows[7], rows[8, 2] = np.nan, np.inf, 0, 1e30
     queries[0, 0], queries[1] = np.nan, 0
@@ -102,7 +102,23 @@ def test_the_same_seed_gives_the_same_index_at_any_chunk_size(cpu):
     assert found[0] == found[1]
 
 
-def test_queries_may_be_one_vector_none_or_vectors(cpu):
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_parts_are_measured_alike_in_place_and_from_copies(cpu, metric):
+    rows, queries = np.split(embedding(650).astype(np.float16), [600])
+    rows[3] = queries[0] = 0
+    gaps = all_gaps(queries, rows, metric)
+    if metric == "cosine":
+        gaps[0], gaps[:, 3] = 1, 1
+        gaps[0, 3] = 0
+    for second in (rows[200:], rows[200:].astype(np.float64), rows[200:].astype(np.float32, "F")):
+        vectors = gk.open_vectors([rows[:200].astype(np.float32), second])
+        index = vectors.build_index("ivfflat", metric=metric, check=False)
+        distances, ids = index.search(queries, 600)
+        sign = -1 if metric == "inner_product" else 1
+        assert_allclose(sign * distances, np.take_along_axis(gaps, ids, 1), rtol=1e-6)
+
+
+def test_queries_may_be_one_vector_none_or_vectors(backend):
     vectors = gk.open_vectors(rows := embedding())
     index = vectors.build_index()
     assert index.search(rows[5].tolist(), 1)[1].tolist() == [[5]]

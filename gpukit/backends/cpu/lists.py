@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,6 +61,7 @@ class Lists:
         by_product: bool,
     ) -> None:
         self.centroids, self.codebooks, self.sizes = centroids, codebooks, sizes
+        self.by_product = by_product
         self._index = (
             flat_lists(centroids, by_product=by_product)
             if codebooks is None
@@ -79,19 +81,35 @@ class Lists:
         arrays += [np.ascontiguousarray(it, np.int64) for it in (ids, lists)]
         self._index.add_core(len(points), *map(faiss.swig_ptr, arrays))
 
+    def add_codes(self, codes: NDArray[np.uint8], ids: NDArray[Any], lists: NDArray[Any]) -> None:
+        """Add rows that are encoded already."""
+        number_bytes = self._index.coarse_code_size()
+        numbers = lists.astype("<u8")[:, None].view(np.uint8)[:, :number_bytes]
+        self._index.add_sa_codes(np.hstack([numbers, codes]), np.ascontiguousarray(ids, np.int64))
+
     def put(self, number: int, ids: NDArray[np.int64], codes: NDArray[np.uint8]) -> None:
-        """Fill a list with what `get` gave."""
+        """Fill a list with its `contents`."""
         import faiss
 
         self._index.invlists.add_entries(number, len(ids), *map(faiss.swig_ptr, (ids, codes)))
         self._index.ntotal += len(ids)
 
-    def get(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return a copy of a list's ids and codes."""
-        from faiss.contrib.inspect_tools import get_invlist
+    @cached_property
+    def contents(self) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+        """Views of each list's ids and codes, once all are full. They die with these lists."""
+        import faiss
 
-        ids, codes = get_invlist(self._index.invlists, number)
-        return ids, codes
+        stored = self._index.invlists
+        assert self._index.ntotal == self.sizes.sum()
+        return [
+            (
+                faiss.rev_swig_ptr(stored.get_ids(number), size),
+                faiss.rev_swig_ptr(stored.get_codes(number), size * self.code_bytes).reshape(
+                    size, -1
+                ),
+            )
+            for number, size in enumerate(self.sizes.tolist())
+        ]
 
     def candidates(self, queries: NDArray[Any], probes: int, count: int) -> NDArray[np.int64]:
         """Return the ids that seem best in each query's best lists, and -1 where those run out."""

@@ -27,19 +27,28 @@ def kmeans(backend: CudaBackend, points: Array, count: int, seed: int) -> tuple[
     rows = np.random.default_rng(seed).choice(
         size, min(size, SAMPLES_A_CENTROID * count), replace=False
     )
-    sample = points[backend.asarray(rows)] - centre
+    centroids = fit_centroids(backend, points[backend.asarray(rows)] - centre, count)
+    return centroids, nearest_centroids(backend, points, centroids, centre)
+
+
+def fit_centroids(backend: CudaBackend, sample: Array, count: int) -> Array:
+    """Fit centroids to points in random order, with no coordinate above 2 in size."""
     fixed = (sample * _FIXED_POINT).astype(cp.int64).view(cp.uint64)
     centroids = sample[:count]
     for _ in range(_ROUNDS):
-        labels, sums = _assign(backend, sample, 0, centroids), cp.zeros(centroids.shape, cp.uint64)
+        labels = nearest_centroids(backend, sample, centroids)
+        sums = cp.zeros(centroids.shape, cp.uint64)
         cp.add.at(sums, labels, fixed)
         sizes = cp.bincount(labels, minlength=count)[:, None]
         means = sums.view(cp.int64) / (_FIXED_POINT * cp.maximum(sizes, 1))
         centroids = cp.where(sizes > 0, means.astype(cp.float32), centroids)
-    return centroids, _assign(backend, points, centre, centroids)
+    return centroids
 
 
-def _assign(backend: CudaBackend, points: Array, centre: Array, centroids: Array) -> Array:
+def nearest_centroids(
+    backend: CudaBackend, points: Array, centroids: Array, centre: Array = 0
+) -> Array:
+    """Return the int32 number of the centroid that is nearest to each point less `centre`."""
     labels, bases = cp.empty(len(points), cp.int32), -(centroids * centroids).sum(axis=1) / 2
     step = max(1, SCORE_BYTES // (4 * (len(centroids) + points.shape[1])))
     with progress.track(len(points)) as advance:

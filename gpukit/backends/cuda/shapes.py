@@ -22,11 +22,32 @@ LISTS_RANKED_AT_ONCE = 512
 SHORTLIST_BYTES = 2**27
 #: The most that the partial sums of one launch take, unless one share alone is more.
 PARTIAL_SUM_BYTES = 2**26
+#: A thread block that keeps a query's least gaps: its threads, and the gaps they take in one go.
+LEAST_KEYS = {"THREADS": 512, "RUN": 8192}
+#: The most of those that run at once.
+LEAST_KEYS_BLOCKS = 512
+#: An index's codes are padded to a multiple of this on the device.
+CODE_GROUP_BYTES = 32
+#: The most of an index's lists that is on the device at a time, unless one list alone is more.
+SHELF_BYTES = 2**29
+#: Queries times the lists that each probes, in one round of shelves.
+PROBES_AT_ONCE = 2**23
 
 
 def ceil_div(size: int, step: int) -> int:
     """Return how many steps cover the size."""
     return -(-size // step)
+
+
+def padded_code_bytes(code_bytes: int) -> int:
+    """Return the size of a row's code on the device."""
+    return ceil_div(code_bytes, CODE_GROUP_BYTES) * CODE_GROUP_BYTES
+
+
+def least_keys_bytes(queries: int, count: int) -> int:
+    """Return what keeping the `count` least gaps of each query takes, and reading them out."""
+    pools = min(queries, LEAST_KEYS_BLOCKS) * (2 * count + LEAST_KEYS["RUN"])
+    return 8 * pools + 26 * queries * (count + 1)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Reading this much costs about what a read of one row does.
 _STRETCH_BYTES = 2**18
+# Each map keeps a file open, and a process may be allowed only 256.
+_MOST_MAPS = 64
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,19 @@ class DenseMatrix:
             part.take_into(rows[taken] - self._starts[number], out[taken])
             part.tiles.release_buffers()
         return out
+
+    def plain_parts(self) -> list[NDArray[Any]] | None:
+        """Return the parts as arrays or maps, if they are few and stored plainly."""
+        if len(self.parts) > _MOST_MAPS:
+            return None
+        self.check_unchanged()
+        arrays = []
+        for part in self.parts:
+            if part.as_array is None:
+                return None
+            with reading(part.label, part.watch):
+                arrays.append(np.asarray(part.as_array()))
+        return arrays
 
     def release_buffers(self) -> None:
         """Free what threads keep from one read to the next."""

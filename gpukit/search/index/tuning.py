@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.search.index.exact import Shortlists, rerank
+from gpukit.search.index.exact import Shortlists
+from gpukit.search.index.reranking import rerank
 from gpukit.search.index.searcher import Effort
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gpukit.search.index.exact import Take
+    from gpukit.backends.indexer import Indexer
     from gpukit.search.index.searcher import Searcher
     from gpukit.search.index.space import Space
 
@@ -35,20 +36,21 @@ class Trial:
     """Queries whose true neighbors are found as the rows pass by."""
 
     def __init__(
-        self, queries: NDArray[Any], space: Space, count: int, *, among_rows: bool
+        self, indexer: Indexer, queries: NDArray[Any], space: Space, count: int, *, among_rows: bool
     ) -> None:
-        self._queries, self._count = queries, count
+        self._indexer, self._queries, self._count = indexer, queries, count
         # A row finds itself, which says nothing about the lists.
         self._skipped = int(among_rows and not space.by_product)
-        self.shortlists = Shortlists(queries, space, count + self._skipped + _SPARE)
+        self.shortlists = Shortlists(indexer, queries, space, count + self._skipped + _SPARE)
 
-    def tune(self, searcher: Searcher, take: Take, min_recall: float) -> tuple[Effort, float]:
+    def tune(self, searcher: Searcher, min_recall: float) -> tuple[Effort, float]:
         """Return the least effort that was found to reach `min_recall`, and its recall."""
         count = min(self._count + self._skipped, searcher.size)
         metric, skipped = searcher.space.metric, min(self._skipped, count - 1)
-        bars = rerank(self._queries, self.shortlists.ids, take, metric, count)[0][:, -1:]
+        truth = rerank(self._queries, self.shortlists.ids(), searcher.source, metric, count)
+        bars = truth[0][:, -1:]
         choosing, measuring = (
-            _Half(searcher, self._queries[part], bars[part], count, skipped)
+            _Half(self._indexer, searcher, self._queries[part], bars[part], count, skipped)
             for part in (slice(0, None, 2), slice(min(1, len(bars) - 1), None, 2))
         )
         coded = searcher.lists.codebooks is not None
@@ -64,6 +66,7 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class _Half:
+    indexer: Indexer
     searcher: Searcher
     queries: NDArray[Any]
     #: Each query's gap to the last of its true neighbors.
@@ -72,7 +75,8 @@ class _Half:
     skipped: int
 
     def recalls(self, effort: Effort) -> NDArray[np.float64]:
-        gaps = self.searcher.search(self.queries, self.count, effort)[0][:, self.skipped :]
+        found = self.searcher.search(self.indexer, self.queries, self.count, effort)
+        gaps = found[0][:, self.skipped :]
         return np.asarray((gaps <= self.bars + _TIE * np.abs(self.bars)).mean(axis=1))
 
     def steps_from(self, effort: Effort) -> list[Effort]:
