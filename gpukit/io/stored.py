@@ -99,13 +99,25 @@ def _read(element: Any) -> Any:
 
 
 def _read_part(read: Callable[[Any], Any], name: str, element: Any, iospec: Any) -> Any:
-    """Have HDF5 give NumPy strings: anndata decodes a million names one by one, twice as slowly."""
-    is_text = iospec.encoding_type == "string-array" and hasattr(element, "asstr")
-    if not is_text or element.dtype != object or element.ndim != 1:
-        return read(element)
-    text = element.astype("T")[()]
-    is_nullable = element.parent.attrs.get("encoding-type") == "nullable-string-array"
-    return text if is_nullable else text.astype(object)
+    """Take a shorter way to HDF5's text: anndata's takes twice as long for a million names."""
+    import pandas as pd
+
+    if iospec.encoding_type == "string-array" and _is_hdf5_text(element):
+        return element.astype("T")[()].astype(object)
+    if (
+        iospec.encoding_type == "nullable-string-array"
+        and element.attrs.get("na-value") == "NaN"
+        and _is_hdf5_text(element["values"])
+        and not pd.__version__.startswith("2.")
+    ):
+        text = element["values"].astype("T")[()].astype(object)
+        text[element["mask"][()].astype(bool)] = None
+        return pd.array(text, dtype="str")
+    return read(element)
+
+
+def _is_hdf5_text(element: Any) -> bool:
+    return hasattr(element, "asstr") and element.dtype == object and element.ndim == 1
 
 
 def _read_mapping(parent: Any, name: str, label: str) -> dict[str, Any]:

@@ -70,6 +70,15 @@ def test_annotations_are_copies():
     assert all(a.min() >= 0 for a in [*kept, adata.obsp["graph"], adata.uns["notes"]["sizes"]])
 
 
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 3 brought this type")
+def test_text_with_gaps_is_read_as_anndata_reads_it(tmp_path):
+    given, path = ad.AnnData(counts(3, 2)), tmp_path / "a.h5ad"
+    given.obs["text"] = pd.array(["é", None, ""], dtype="str")
+    with ad.settings.override(allow_write_nullable_strings=True):
+        given.write_h5ad(path, convert_strings_to_categoricals=False)
+    pd.testing.assert_frame_equal(open_source(path).obs, ad.read_h5ad(path).obs)
+
+
 @pytest.mark.parametrize("from_file", [False, True])
 def test_nullable_strings_can_be_written_again(from_file, tmp_path):
     def strings(*values):

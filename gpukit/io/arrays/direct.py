@@ -44,5 +44,13 @@ class DirectTiles(RegularTiles):
             columns.start - left * width : columns.stop - left * width,
         ]
 
+    def read_rows_into(self, start: int, out: NDArray[Any]) -> None:
+        """Spare a copy, and many turns at the GIL, where the file holds the very bytes."""
+        same_layout = self._width == self.shape[1] and out.dtype == self.dtype
+        if same_layout and isinstance(self._elements, PlainArray):
+            self._elements.read_into(start * self._width, out.reshape(-1))
+        else:
+            super().read_rows_into(start, out)
+
     def release_buffers(self) -> None:
         self._elements.release_buffers()

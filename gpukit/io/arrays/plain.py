@@ -24,12 +24,15 @@ class PlainArray(Array):
         self.bytes_per_element = self.dtype.itemsize * (1 if self.dtype.isnative else 2)
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        """Read just the bytes of the range, even from the middle of a chunk."""
         out = self._buffer.take(stop - start, self.dtype)
-        if stop == start:
-            return native(out)
+        if stop > start:
+            self.read_into(start, out)
+        return native(out)
+
+    def read_into(self, start: int, out: NDArray[Any]) -> None:
+        """Read just the bytes that fill `out`, even from the middle of a chunk."""
         step, itemsize = self._chunks.elements, self.dtype.itemsize
-        base = start // step
+        base, stop = start // step, start + len(out)
         with FileReader() as reader:
             for first, end, extent in runs(self._chunks.locate(base, -(-stop // step))):
                 run_start, run_stop = (base + first) * step, (base + end) * step
@@ -42,7 +45,6 @@ class PlainArray(Array):
                 if size != (run_stop - run_start) * itemsize:
                     raise OSError(f"a chunk in {path} is truncated, or has the wrong size")
                 reader.fill(part.view("u1"), path, address + (low - run_start) * itemsize)
-        return native(out)
 
     def release_buffers(self) -> None:
         self._buffer = Buffer()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,6 +36,15 @@ class Tiles(ABC):
     @abstractmethod
     def read(self, rows: slice, columns: slice) -> Any:
         """Return some rows of one tile, as a NumPy array or a SciPy CSR matrix."""
+
+    def read_rows_into(self, start: int, out: NDArray[Any]) -> None:
+        """Fill the contiguous `out` with whole rows of a dense matrix, from `start` on."""
+        edges, stop = self.row_edges, start + len(out)
+        inner = edges[bisect_right(edges, start) : bisect_left(edges, stop)]
+        for top, bottom in pairwise([start, *inner, stop]):
+            for left, right in pairwise(self.column_edges):
+                tile = self.read(slice(top, bottom), slice(left, right))
+                out[top - start : bottom - start, left:right] = tile
 
     def release_buffers(self) -> None:  # noqa: B027
         """Free what threads keep from one read to the next."""
@@ -69,6 +80,12 @@ class MemoryTiles(RegularTiles):
 
     def read(self, rows: slice, columns: slice) -> NDArray[Any]:
         return self._array[rows, columns]
+
+    def read_rows_into(self, start: int, out: NDArray[Any]) -> None:
+        if self._array.flags.c_contiguous:
+            out[:] = self._array[start : start + len(out)]
+        else:
+            super().read_rows_into(start, out)
 
 
 class LibraryTiles(RegularTiles):

@@ -42,13 +42,8 @@ class Part:
 
     def read_into(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the rows from `start` on."""
-        edges, stop = self.tiles.row_edges, start + len(out)
-        inner = edges[bisect_right(edges, start) : bisect_left(edges, stop)]
         with reading(self.label, self.watch):
-            for top, bottom in pairwise([start, *inner, stop]):
-                for left, right in pairwise(self.tiles.column_edges):
-                    tile = self.tiles.read(slice(top, bottom), slice(left, right))
-                    out[top - start : bottom - start, left:right] = tile
+            self.tiles.read_rows_into(start, out)
 
     def take_into(self, rows: NDArray[Any], out: NDArray[Any]) -> None:
         """Fill `out` with these rows, which ascend."""
