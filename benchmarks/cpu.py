@@ -37,21 +37,24 @@ def measure(tool, warm_up, path):
     print(f"{tool}: {seconds:.2f} s, {peak * 1024 / 1e9:.2f} GB; first PC variances {variance[:3]}")
 
 
-def compare_plans(warm_up, path):
-    from planned_memory import run_planned
+def compare_plans(warm_up, path, budgets):
+    from planned_memory import empty_heap, run_planned
 
     import gpukit as gk
 
     gk.settings.backend, gk.settings.progress = "cpu", False
     gk.open(warm_up).run().neighbors(algorithm="ivf", key_added="ivf")
-    for budget in (None, "1GB", "600MB"):
-        run_planned("on the CPU", path, host_budget=budget)
+    for budget in budgets:
+        empty_heap()
+        run_planned("on the CPU", path, host_budget=budget, verbose=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "plans", "draw", "gpukit", "scanpy"])
     parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
+    parser.add_argument("--store", type=Path, help="for plans: other counts than the 100,000 cells")
+    parser.add_argument("--budgets", nargs="+", default=["", "1GB", "600MB"], help='"" is none')
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder, part = arguments.folder or Path(temporary), arguments.part
@@ -70,7 +73,9 @@ def main():
             for tool in ("gpukit", "scanpy") * 3:
                 in_own_process(tool)
         elif part == "plans":
-            compare_plans(warm_up, path)
+            compare_plans(
+                warm_up, arguments.store or path, [it or None for it in arguments.budgets]
+            )
         elif part != "draw":
             measure(part, warm_up, path)
 

@@ -1,5 +1,6 @@
 """Running the standard workflow beside its plans: one made on opening, one after the filters."""
 
+import ctypes
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from gpukit.device.host import measure_growth
 PARAMETERS = {"min_genes": workloads.MIN_GENES}
 # A plan that follows the filters may be this far over: a share, or else bytes.
 ALLOWED = {"device": (0.15, 256e6), "host": (0.30, 256e6)}
+M_MMAP_THRESHOLD = -3
 
 
 class ReachedPcaError(Exception):
@@ -45,12 +47,21 @@ class Run:
         return f"same totals and genes, PCs within {np.abs(self.scores - other.scores).max():.0e}"
 
 
+def empty_heap():
+    """Have freed memory go back at once, or a step that reuses it would seem to need less."""
+    glibc = ctypes.CDLL("libc.so.6")
+    glibc.mallopt(M_MMAP_THRESHOLD, 2**17)
+    glibc.malloc_trim(0)
+
+
 def run_planned(label, path, *, stop_at_pca=False, verbose=False, **settings):
     """Run under these settings, and print how the plans compare with what was measured."""
     plans, marks = [], {}
 
     def on_step(ds, record):
         marks[record.name] = time.perf_counter() - started
+        if not record.peak_device_bytes:
+            empty_heap()
         if record.name == "filter_genes":
             plans.append(ds.estimate(**PARAMETERS))
         if record.name == "pca" and stop_at_pca:

@@ -48,7 +48,7 @@ class Leiden(Step):
         edges = expected_edges(work, self.neighbors_key, self.obsp)
         kept = 4 * work.n_obs
         if work.backend == "cpu":
-            return Footprint(0, 140 * edges + 200 * work.cells + kept, kept, reads_counts=False)
+            return Footprint(0, 110 * edges + 200 * work.cells + kept, kept, reads_counts=False)
         device = 64 * edges + 96 * work.cells + 2**20
         return Footprint(device, 40 * work.n_obs, kept, reads_counts=False)
 
