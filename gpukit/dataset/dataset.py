@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gpukit.backends.selection import backend_name
 from gpukit.config import settings
-from gpukit.dataset import events, export, overwritten, script, standard, transition, writing
+from gpukit.dataset import (
+    events,
+    export,
+    overwritten,
+    planning,
+    script,
+    standard,
+    transition,
+    writing,
+)
 from gpukit.dataset.annotations import Annotations
 from gpukit.dataset.graph import GraphAnalysis
 from gpukit.dataset.history import Record, Stage, find_stage
@@ -116,7 +125,7 @@ class Dataset(Preprocessing, GraphAnalysis):
 
     def estimate(self, **parameters: Any) -> Plan:
         """Say what `run` with these keywords would take, without reading the counts."""
-        return standard.plan_for(self._store, self._mirror.read(), Workflow.of(parameters).steps())
+        return planning.plan_for(self._store, self._mirror.read(), Workflow.of(parameters).steps())
 
     def code(self) -> str:
         """Return a script that replays the history, and marks any input that it cannot recreate."""
