@@ -27,11 +27,13 @@ _LAZY = {
     "load_index": "gpukit.vectors",
     "open": "gpukit.dataset",
     "open_vectors": "gpukit.vectors",
+    "start_dask": "gpukit.engine.cluster.start",
 }
 
 if TYPE_CHECKING:
     from gpukit.checkup import doctor
     from gpukit.dataset import Dataset, open
+    from gpukit.engine.cluster.start import start_dask
     from gpukit.plan.hypothetical import estimate
     from gpukit.plan.plan import Plan
     from gpukit.vectors import Index, Vectors, load_index, open_vectors
@@ -72,4 +74,5 @@ __all__ = [
     "open_vectors",
     "settings",
     "simulate",
+    "start_dask",
 ]

@@ -31,6 +31,16 @@ class _Size(traitlets.TraitType[int | None, float | str | None]):
         return parse_bytes(value)
 
 
+class _Client(traitlets.TraitType[Any, Any]):
+    def validate(self, obj: Any, value: Any) -> Any:
+        # What `override` puts back was tested before, and may have been closed since.
+        if value is not obj.client and value is not obj._returning_to:
+            from gpukit.engine.cluster.attach import attach
+
+            attach(value)
+        return value
+
+
 class Settings(traitlets.HasTraits):
     """How gpukit computes. A change takes effect at the next step."""
 
@@ -47,6 +57,8 @@ class Settings(traitlets.HasTraits):
         None, allow_none=True, help="Host memory to use; None follows what is free."
     )
     progress = traitlets.Bool(True, help="Show a progress bar on long work.")
+    client = _Client(None, allow_none=True, help="The Dask client whose workers run the steps.")
+    _returning_to: Any = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and not hasattr(type(self), name):
@@ -74,8 +86,10 @@ class Settings(traitlets.HasTraits):
                 setattr(self, name, value)
             yield
         finally:
+            self._returning_to = before.get("client")
             for name, value in before.items():
                 setattr(self, name, value)
+            self._returning_to = None
 
     def _refuse(self, name: str) -> NoReturn:
         raise InputError(f"There is no setting {name!r}. Known: {', '.join(self.trait_names())}.")

@@ -1,0 +1,1 @@
+"""Passes on a Dask cluster. Importing these modules imports no Dask."""
