@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from gpukit.blocks import MOST_BLOCK_ENTRIES, PIECE_BYTES
 from gpukit.errors import MemoryBudgetError
 from gpukit.threads import thread_count
 from gpukit.units import format_bytes
+
+#: How work runs on a cluster. "rows": each worker takes its share of the rows, with the footprint
+#: of that share. "queries": each holds all points, and searches for some. "one": on one worker.
+#: "driver": in the user's process, on its CPU.
+Spread = Literal["rows", "queries", "one", "driver"]
 
 #: Blocks that are being read while one is worked on.
 LOOKAHEAD = 2
@@ -127,6 +133,11 @@ class Allotment:
         """Refuse a step that cannot run within the budget."""
         if reason := self.shortfall(step, budget):
             raise MemoryBudgetError(reason)
+
+
+def driver_bytes(whole: Footprint, result_bytes: int) -> int:
+    """Return what the driver of a cluster needs: the results, as replies and once more merged."""
+    return result_bytes + 2 * whole.kept
 
 
 def usable_device_bytes(budget: Budget) -> int:

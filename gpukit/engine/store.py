@@ -6,7 +6,7 @@ import weakref
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpukit.blocks import Layout, ValueRange, split_rows
 from gpukit.config import settings
@@ -24,6 +24,18 @@ if TYPE_CHECKING:
 stores: weakref.WeakSet[Store] = weakref.WeakSet()
 
 
+Place = Literal["disk", "host", "device", "partial"]
+
+
+class WorkerResidency(NamedTuple):
+    """Where one worker's rows are now. See `Residency`."""
+
+    name: str
+    state: Place
+    device_bytes: int
+    host_bytes: int
+
+
 @dataclass(frozen=True)
 class Residency:
     """Where the counts are now.
@@ -34,11 +46,14 @@ class Residency:
         "disk", "host", "device", or "partial" when they are spread over more than one of these.
     device_bytes, host_bytes
         The packed blocks that gpukit holds. An AnnData's own matrix is not counted.
+    workers
+        On a cluster, the same of each worker that has rows, with its `name`. The bytes add up.
     """
 
-    state: Literal["disk", "host", "device", "partial"]
+    state: Place
     device_bytes: int
     host_bytes: int
+    workers: tuple[WorkerResidency, ...] = ()
 
     def __str__(self) -> str:
         held = (self.device_bytes, "on the GPU"), (self.host_bytes, "in host memory")

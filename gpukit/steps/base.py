@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from gpukit.engine.sums import cell_totals
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Hashable, Mapping
 
     from gpukit.blocks import ValueRange
-    from gpukit.engine.budget import Footprint
+    from gpukit.engine.budget import Footprint, Spread
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.selection import Selection
     from gpukit.steps.state import Axis, Basis, Key, State
@@ -118,6 +118,13 @@ class Workload:
     edges: Mapping[str, int] = field(default_factory=dict)
     #: How many values each categorical column of `obs` takes.
     levels: Mapping[str, int] = field(default_factory=dict)
+    #: Of how many equal shares of the rows this is one.
+    shares: int = 1
+
+    def share(self, count: int) -> Workload:
+        """Return what one of `count` workers meets. All kept cells may lie in its rows."""
+        rows, entries = -(-self.n_obs // count), -(-self.entries // count)
+        return replace(self, n_obs=rows, entries=entries, cells=min(self.cells, rows), shares=count)
 
 
 @dataclass(kw_only=True)
@@ -127,10 +134,15 @@ class Step(ABC):
     name: ClassVar[str]
     #: Arguments that a script cannot spell. Each has its own name as its `repr`.
     outside: ClassVar[tuple[str, ...]] = ()
+    runs_on: ClassVar[Spread] = "rows"
 
     @abstractmethod
     def footprint(self, work: Workload) -> Footprint:
         """Return the most memory that `run` and its results take, beside the counts."""
+
+    def worker_footprint(self, work: Workload, workers: int) -> Footprint:
+        """Return the footprint on each worker that takes part, of so many."""
+        return self.footprint(work.share(workers) if self.runs_on == "rows" else work)
 
     @abstractmethod
     def run(self, scene: Scene) -> Outcome:

@@ -15,6 +15,7 @@ from gpukit.steps.graphs import expected_edges, read_graph
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
+    from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
 
 
@@ -23,6 +24,7 @@ class Leiden(Step):
     """Optimises modularity. Clusters are numbered from the largest."""
 
     name: ClassVar[str] = "leiden"
+    runs_on: ClassVar[Spread] = "one"
     resolution: float = 1
     random_state: int = 0
     key_added: str = "leiden"

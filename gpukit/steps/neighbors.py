@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import Array, Backend
+    from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
 
 MOST_NEIGHBORS = 1000
@@ -35,6 +36,7 @@ class Neighbors(Step):
     """Neighbors and their connectivities. The cell counts as one of `n_neighbors`."""
 
     name: ClassVar[str] = "neighbors"
+    runs_on: ClassVar[Spread] = "queries"
     n_neighbors: int = 15
     n_pcs: int | None = None
     use_rep: str | None = None

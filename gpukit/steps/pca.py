@@ -61,7 +61,7 @@ class Pca(Step):
             kept + 32 * genes * count + 16 * work.n_obs + (scores if self.dtype != "float32" else 0)
         )
         tiling = 4 * rows * width + 12 * work.n_obs + 64 * work.n_vars
-        if forms_gram(work.cells, genes):
+        if forms_gram(work.cells * work.shares, genes):
             # A GPU widens each tile to float64, and cuSOLVER takes five more matrices.
             on_gpu = work.backend == "cuda"
             summing = tiling + 12 * width**2 + 8 * rows * width * on_gpu

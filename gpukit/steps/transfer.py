@@ -19,6 +19,7 @@ from gpukit.steps.state import DATA
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
     from gpukit.steps.state import Key
 
@@ -52,6 +53,7 @@ class TransferLabels(Step):
     """An unweighted vote."""
 
     name: ClassVar[str] = "transfer_labels"
+    runs_on: ClassVar[Spread] = "one"
     outside: ClassVar[tuple[str, ...]] = ("reference",)
     reference: Any
     key: str

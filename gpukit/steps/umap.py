@@ -18,6 +18,7 @@ from gpukit.steps.state import DATA
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
 
 _STARTS = "spectral", "random"
@@ -29,6 +30,7 @@ class Umap(Step):
     """Lays the graph out."""
 
     name: ClassVar[str] = "umap"
+    runs_on: ClassVar[Spread] = "one"
     min_dist: float = 0.5
     spread: float = 1.0
     n_components: int = 2

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def job(rows: Rows) -> Job:
     """Return what an audit holds."""
-    return Job("audit", lambda _: Footprint(host=BYTES_A_ROW * rows.shape[0]))
+    return Job("audit", lambda _: Footprint(host=BYTES_A_ROW * rows.shape[0]), runs_on="rows")
 
 
 def audit(rows: Rows) -> Audit:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpukit.engine.pipeline import Counts
     from gpukit.vectors.rows import Rows
 
-QR, SVD = Job("qr"), Job("svd")
+QR, SVD = Job("qr", runs_on="rows"), Job("svd", runs_on="rows")
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # Up to this condition number, one pass gives a factor that is orthonormal in this type.
 _ONE_PASS_CONDITION = {_FLOAT32: 1e6, _FLOAT64: 1e2}

@@ -52,7 +52,7 @@ class NeighborSearch:
     @property
     def job(self) -> Job:
         """What the search holds."""
-        return Job("neighbors", self._footprint, computes=False)
+        return Job("neighbors", self._footprint, computes=False, runs_on="queries")
 
     def run(self, counts: Counts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Return distances and ids."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import Array
+    from gpukit.engine.budget import Spread
     from gpukit.engine.pipeline import Counts
     from gpukit.vectors.projection import Projection
 
@@ -39,6 +40,7 @@ class Job:
     holds: Callable[[str], Footprint] = lambda _: Footprint()
     #: False where rows are only copied.
     computes: bool = True
+    runs_on: Spread = "driver"
 
 
 @dataclass(frozen=True)

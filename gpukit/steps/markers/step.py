@@ -69,7 +69,9 @@ class RankGenesGroups(Step):
         groups = work.levels.get(self.groupby, ASSUMED_GROUPS) + 1
         need = summing(work, a_cell=20, a_gene=32 * groups, host_a_cell=48, kept_a_cell=0)
         kept = 96 * groups * work.genes
-        keys = min(max(KEYS_AT_ONCE, work.cells), work.entries) * (self.method == "wilcoxon")
+        # On a cluster, one worker sorts the keys of all.
+        keys = min(max(KEYS_AT_ONCE, work.cells * work.shares), work.entries * work.shares)
+        keys *= self.method == "wilcoxon"
         # A GPU sorts into a second buffer.
         device, host = (17 * keys, 0) if work.backend == "cuda" else (0, 8 * keys)
         host += need.host + kept + 160 * groups * work.n_vars
