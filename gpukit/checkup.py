@@ -17,6 +17,8 @@ from gpukit.backends import selection
 from gpukit.config import settings
 from gpukit.device import hardware, packages
 from gpukit.device.host import available_host_bytes
+from gpukit.engine.cluster.attach import attached
+from gpukit.engine.cluster.meters import describe_workers
 from gpukit.engine.session import current_budget, engine_lock
 from gpukit.errors import GpukitWarning, VerificationError
 from gpukit.threads import thread_count
@@ -24,6 +26,8 @@ from gpukit.units import format_bytes
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from gpukit.engine.cluster.roster import Roster, Worker
 
 _TRANSFER_BYTES = 2**25
 
@@ -49,7 +53,7 @@ class Checkup:
         return not self.problems
 
     def __repr__(self) -> str:
-        lines = [f"{subject:<14}{text}" for subject, text in self.facts.items()]
+        lines = [f"{subject:<13} {text}" for subject, text in self.facts.items()]
         verdict = [f"Problem: {problem}\n  Remedy: {remedy}" for problem, remedy in self.problems]
         return "\n".join([*lines, "", *(verdict or ["No problems found."])])
 
@@ -58,7 +62,46 @@ class Checkup:
 
 
 def doctor() -> Checkup:
-    """Check the driver, the GPUs, the libraries and the memory, and run a short self-test."""
+    """Check the driver, the GPUs, the libraries and the memory, and run a short self-test.
+
+    With a Dask client attached, test its workers and their transport again too.
+    """
+    if (roster := attached()) is None:
+        return _check_this_process()
+    # The workers may have GPUs that this machine lacks, as on a login node.
+    backend = settings.backend if hardware.find_gpus() else "cpu"
+    with engine_lock:
+        with settings.override(client=None, backend=backend):
+            here = _check_this_process()
+        there = _check_cluster(roster)
+    return Checkup(here.facts | there.facts, here.problems + there.problems)
+
+
+def _check_cluster(roster: Roster) -> Checkup:
+    facts = {"cluster": "failed"}
+    try:
+        if not (workers := roster.test_again()):
+            remedy = "Scale it up, and call client.wait_for_workers(1)."
+            return Checkup({"cluster": "empty"}, (("The Dask cluster has no worker.", remedy),))
+        facts["cluster"] = describe_workers(workers, roster.protocol)
+        facts |= {f"worker {worker.name}": _describe_worker(worker) for worker in workers}
+        buffers = "host and device" if workers[0].gpu else "host"
+        facts["transport"] = f"versions agree, and {buffers} buffers came back whole"
+        facts["passes"] = _try_kernels()
+    except Exception as error:  # Whatever went wrong is the finding.
+        remedy = "Until it is mended, gk.settings.client = None runs steps in this process."
+        return Checkup(facts, ((f"The test of the Dask cluster failed: {error}", remedy),))
+    return Checkup(facts, ())
+
+
+def _describe_worker(worker: Worker) -> str:
+    device, host = map(format_bytes, (worker.budget.device, worker.budget.host))
+    gpu = f"{device} of {worker.gpu} ({worker.settings['allocator']}), " if worker.gpu else ""
+    threads = f"{worker.threads} thread{'s' * (worker.threads > 1)}"
+    return f"{worker.address} on {worker.host}: {gpu}{host} of host memory, {threads}"
+
+
+def _check_this_process() -> Checkup:
     gpus, installed = hardware.find_gpus(), packages.installed_packages()
     facts = {
         "gpukit": f"{_own_version()} on Python {platform.python_version()}, {platform.platform()}",

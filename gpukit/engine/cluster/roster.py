@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ WAIT_SECONDS = 20.0
 _FIRST_ANSWER_SECONDS = 180.0
 _POLL_SECONDS = 0.1
 _NOTICE_DEATH_SECONDS = 0.5
+_ABSENT = re.compile(r"\b(ModuleNotFound|Import|Attribute)Error\(")
 _TO_DETACH = "or set gk.settings.client = None to work in this process."
 
 _Listing = dict[str, dict[str, Any]]
@@ -85,7 +87,7 @@ class Roster:
             )["workers"]
         except (OSError, RuntimeError) as error:
             raise GpukitError(
-                f"The Dask scheduler does not answer ({error!r}). Attach another, {_TO_DETACH}"
+                f"The Dask scheduler does not answer ({transport.cause(error)}). Attach another, {_TO_DETACH}"
             ) from error
         ordered = natsorted(found, key=lambda address: (str(found[address]["name"]), address))
         return {at: found[at] for at in ordered if found[at]["status"] in {"running", "paused"}}
@@ -137,13 +139,14 @@ class Roster:
                 self.client, function, addresses, _FIRST_ANSWER_SECONDS, *arguments
             )
         except Exception as error:  # Damaged bytes fail to decode in any way there is.
-            what = f"The workers' description of themselves was lost: {error!r}"
+            what = f"The workers' description of themselves was lost: {transport.cause(error)}"
             raise transport.mismatch(what, addresses, self.protocol) from error
         for address, answer in answers.items():
-            if isinstance(answer, ImportError | AttributeError):
+            # A function that cannot be unpickled comes back as a bare Exception, with this text.
+            if function is survey.greet and _ABSENT.search(repr(answer)):
                 raise versions.cannot_import(address, answer, self.protocol) from answer
             if isinstance(answer, Exception):
-                what = f"A worker could not describe itself: {answer!r}"
+                what = f"A worker's description of itself was lost: {transport.cause(answer)}"
                 raise transport.mismatch(what, [address], self.protocol) from answer
         return answers
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from gpukit.config import settings
@@ -33,8 +33,9 @@ class Worker:
     threads: int
     #: For `settings.override` on the worker.
     settings: dict[str, Any]
-    #: The name of its GPU, if it uses one.
+    #: The name of its GPU, if it uses one, and the most that could be had of the whole card.
     gpu: str | None = None
+    gpu_bytes: int = 0
 
     def __hash__(self) -> int:
         return hash(self.address)
@@ -96,8 +97,12 @@ class Shares:
             "chunk_size": settings.chunk_size,
             "progress": False,
         }
-        threads, card = max(own.cores // rivals, 1), gpu.name if gpu else None
-        return Worker(member.address, member.name, own.host, backend, budget, threads, chosen, card)
+        threads = max(own.cores // rivals, 1)
+        worker = Worker(member.address, member.name, own.host, backend, budget, threads, chosen)
+        if gpu is None:
+            return worker
+        card = self._room["gpu", own.host, gpu.identity] + gpu.pool * (allocator == "keep")
+        return replace(worker, gpu=gpu.name, gpu_bytes=card)
 
     def _host(self, member: Member, near: Sequence[Survey]) -> int:
         own = member.survey

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 PATIENCE_SECONDS = 30.0
 # Transports send small and large buffers in different ways.
 _SIZES = 2**8, 2**15, 2**21
+_MOST_CAUSE_LETTERS = 200
 _ECHO = "gpukit_echo"
 
 
@@ -35,6 +36,13 @@ def mismatch(what: str, addresses: Iterable[str], protocol: str) -> Verification
         'Start the cluster again with protocol="tcp". If that does not help, suspect the network '
         "or the memory of those machines."
     )
+
+
+def cause(error: BaseException) -> str:
+    """Word an error briefly. One from decoding can hold a whole buffer."""
+    if isinstance(error, TimeoutError):
+        return "no answer came in time"
+    return f"{type(error).__name__}: {str(error)[:_MOST_CAUSE_LETTERS]}".rstrip(" .:")
 
 
 def listen(dask_worker: Any) -> None:
@@ -59,7 +67,9 @@ def try_links(
                 callback_timeout=PATIENCE_SECONDS,
             )
         except Exception as error:  # Damaged bytes fail to decode in any way there is.
-            raise mismatch(f"A test buffer was lost: {error!r}", addresses, protocol) from error
+            raise mismatch(
+                f"A test buffer was lost: {cause(error)}", addresses, protocol
+            ) from error
         faults = {at: fault for at in addresses if (fault := _fault(replies.get(at), size))}
         if faults:
             what = f"A host buffer sent to the workers {next(iter(faults.values()))}"
@@ -89,7 +99,7 @@ def _try_ring(client: Any, protocol: str, addresses: Sequence[str], place: str) 
         faults = ask(client, _call_next, addresses, 2 * PATIENCE_SECONDS, *arguments)
     except Exception as error:
         raise mismatch(
-            f"A test between workers was lost: {error!r}", addresses, protocol
+            f"A test between workers was lost: {cause(error)}", addresses, protocol
         ) from error
     if failed := [address for address in addresses if faults[address] is not None]:
         ends = dict.fromkeys(end for address in failed for end in (address, following[address]))
@@ -115,7 +125,7 @@ async def _call_next(
                 if fault := _fault(await echo(data=to_serialize(data)), size):
                     return fault
     except Exception as error:
-        return f"was lost: {error!r}"
+        return f"was lost: {cause(error)}"
     return None
 
 

@@ -24,7 +24,7 @@ class GpukitMagics(Magics):
 
         ::
 
-            %gpukit status                    the backend, the memory in use and the datasets
+            %gpukit status                    the backend, workers, memory in use and datasets
             %gpukit config [NAME=VALUE ...]   show the settings, or set some
             %gpukit estimate OBJECT_OR_PATH   the memory plan of the standard workflow
             %gpukit doctor                    check this machine

@@ -8,14 +8,15 @@ from typing import Any
 from IPython.display import display
 
 from gpukit import checkup
-from gpukit.backends.selection import describe_backend
 from gpukit.config import settings
 from gpukit.dataset import Dataset, events, open
+from gpukit.engine.cluster.meters import describe_engine
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
 from gpukit.errors import GpukitError, InputError
 from gpukit.notebook.readouts.table import Table
 from gpukit.notebook.readouts.usage import memory_in_use
+from gpukit.notebook.readouts.workers import workers_in_use, workers_table
 from gpukit.units import format_bytes
 
 # IPython's names for earlier outputs.
@@ -23,9 +24,11 @@ _OUTPUT = re.compile(r"_+\d*")
 
 
 def status(variables: dict[str, Any]) -> None:
-    """Show the backend, the memory in use, and the datasets that variables hold."""
+    """Show the backend, the memory in use, the Dask workers, and the datasets that variables hold."""
     memory = [(f"{it.place} memory", str(it)) for it in memory_in_use()]
-    display(Table(("backend", describe_backend()), memory))
+    display(Table(("backend", describe_engine()), memory))
+    if readings := workers_in_use():
+        display(workers_table(readings))
     rows = [
         (name, *map("{:,}".format, ds.shape), str(ds.residency), str(len(ds.history)))
         for name, ds in _datasets(variables).items()
@@ -87,9 +90,10 @@ def dashboard(variables: dict[str, Any], name: str) -> Any:
 
 
 def _held() -> dict[str, int]:
+    places = [store.residency for store in list(stores)]
     return {
-        "GPU": sum(store.device.nbytes for store in stores),
-        "host": sum(store.host.nbytes for store in stores),
+        "GPU": sum(place.device_bytes for place in places),
+        "host": sum(place.host_bytes for place in places),
     }
 
 

@@ -27,12 +27,13 @@ class Usage:
 
 
 def memory_in_use() -> list[Usage]:
-    """Measure the GPU, if gpukit uses it or has left counts there, and the host."""
+    """Measure this process's GPU, if gpukit uses it or has left counts there, and the host."""
     live = list(stores)
     on_device, on_host = sum(it.device.nbytes for it in live), sum(it.host.nbytes for it in live)
     resident = psutil.Process().memory_info().rss
     host = Usage("Host", "this process", resident, resident + available_host_bytes(), on_host)
-    if (settings.backend == "cpu" and not on_device) or cuda_obstacle(settings.device):
+    is_idle = settings.backend == "cpu" or settings.client is not None
+    if (is_idle and not on_device) or cuda_obstacle(settings.device):
         return [host]
     from gpukit.backends.cuda.backend import cuda_backend
 

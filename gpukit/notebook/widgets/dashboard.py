@@ -7,8 +7,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from gpukit.backends.selection import describe_backend
 from gpukit.dataset import Dataset
+from gpukit.engine.cluster.meters import describe_engine
 from gpukit.notebook.widgets import parts
 from gpukit.notebook.widgets.code import CodeBox
 from gpukit.notebook.widgets.figure import bokeh_loader
@@ -69,7 +69,7 @@ class Dashboard(widgets.VBox):
         ds = self._session.ds
         (cells, genes), source = ds.shape, ds._store.source
         name = Path(source.label).name if isinstance(source.location, str) else source.label
-        facts = f"{cells:,} cells × {genes:,} genes · {describe_backend()}"
+        facts = f"{cells:,} cells × {genes:,} genes · {describe_engine()}"
         self._title.value = (
             f'<div class="gk-title"><b>{escape(name)}</b><span>{escape(facts)}</span></div>'
         )

@@ -9,11 +9,13 @@ import ipywidgets as widgets
 from gpukit.config import settings
 from gpukit.errors import GpukitError
 from gpukit.notebook.readouts.usage import Usage, memory_in_use
+from gpukit.notebook.readouts.workers import workers_in_use
 from gpukit.notebook.widgets import parts
 from gpukit.notebook.widgets.figure import Slot
 from gpukit.notebook.widgets.recipe import workflow_keywords
 from gpukit.notebook.widgets.session import Session
 from gpukit.notebook.widgets.settings_form import SettingsForm
+from gpukit.notebook.widgets.workers import workers_html
 from gpukit.plan.hypothetical import estimate
 from gpukit.plan.plan import Plan
 from gpukit.plot.memory import plan_bars
@@ -51,8 +53,8 @@ class MemoryPanel:
         self._release = parts.button(
             "Release", on(partial(self._move, "release")), "The next step reads the counts again"
         )
-        self._residency, self._usage, self._verdict, self._details = (
-            widgets.HTML() for _ in range(4)
+        self._residency, self._usage, self._verdict, self._details, self._workers = (
+            widgets.HTML() for _ in range(5)
         )
         self._bars, self._plans = Slot(), hv.streams.Pipe()
         side = parts.column(
@@ -70,6 +72,7 @@ class MemoryPanel:
             self._verdict,
             self._bars.widget,
             self._details,
+            self._workers,
             css="gk-main",
         )
         self.widget = parts.row(side, main, css="gk-panel")
@@ -77,6 +80,10 @@ class MemoryPanel:
     def refresh(self) -> None:
         busy, usage, where = self._session.job.running, memory_in_use(), self._ds.residency
         capacities = {it.place: it.capacity for it in usage}
+        readings = workers_in_use()
+        if any(worker.gpu for worker in readings):
+            capacities["GPU"] = max(worker.gpu_bytes for worker in readings)
+        self._workers.value = workers_html(readings, where)
         self._form.refresh(capacities.get("GPU"), capacities["Host"])
         self._to_device.disabled = busy or "GPU" not in capacities or settings.backend == "cpu"
         self._release.disabled = busy or not (where.device_bytes or where.host_bytes)

@@ -1,0 +1,77 @@
+"""What the cluster is, and what each worker holds now, for people to read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import psutil
+
+from gpukit.backends.selection import describe_backend
+from gpukit.engine.cluster import transport
+from gpukit.engine.cluster.attach import attached
+from gpukit.engine.cluster.survey import DEVICE
+from gpukit.errors import GpukitError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gpukit.engine.cluster.roster import Roster, Worker
+
+# A display waits no longer for a worker that is stuck.
+_PATIENCE_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A worker's memory, in bytes."""
+
+    #: What gpukit holds on the GPU, and what the whole process holds on the host.
+    device: int
+    host: int
+    #: Blocks, in either place.
+    counts: int
+
+
+def describe_workers(workers: Sequence[Worker], protocol: str) -> str:
+    """Say in a phrase how many workers there are, and what they compute on."""
+    cards = ", ".join(sorted({worker.gpu for worker in workers if worker.gpu}))
+    kind = f"cuda, {cards}" if cards else "cpu"
+    return f"{len(workers)} Dask worker{'s' * (len(workers) > 1)} over {protocol} ({kind})"
+
+
+def describe_engine() -> str:
+    """Say where the next step will run, in this process or on a cluster."""
+    if (roster := attached()) is None:
+        return describe_backend()
+    try:
+        workers = roster.workers(wait=False)
+    except GpukitError as error:
+        return f"a Dask cluster that cannot be used ({str(error).rstrip('.')})"
+    return describe_workers(workers, roster.protocol) if workers else "Dask, with no worker yet"
+
+
+def read_workers(roster: Roster) -> dict[Worker, Reading | None]:
+    """Ask each worker what it holds. None stands for one that does not answer."""
+    if not (workers := roster.workers(wait=False)):
+        return {}
+    addresses, on_gpu = [worker.address for worker in workers], workers[0].backend == "cuda"
+    try:
+        answers = transport.ask(roster.client, _read, addresses, _PATIENCE_SECONDS, on_gpu)
+    except OSError:
+        answers = {}
+    found = {worker: answers.get(worker.address) for worker in workers}
+    return {worker: it if isinstance(it, Reading) else None for worker, it in found.items()}
+
+
+def _read(on_gpu: bool) -> Reading:
+    from gpukit.engine.store import stores
+
+    device = 0
+    if on_gpu:
+        from gpukit.backends.cuda.backend import cuda_backend
+
+        memory = cuda_backend(DEVICE).memory
+        device = max(memory.used_bytes, memory.reserved_bytes())
+    counts = sum(store.device.nbytes + store.host.nbytes for store in list(stores))
+    return Reading(device, int(psutil.Process().memory_info().rss), counts)

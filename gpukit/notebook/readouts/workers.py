@@ -1,0 +1,35 @@
+"""A row for each worker of the cluster."""
+
+from collections.abc import Mapping
+
+from gpukit.engine.cluster.attach import attached
+from gpukit.engine.cluster.meters import Reading, read_workers
+from gpukit.engine.cluster.roster import Worker
+from gpukit.errors import GpukitError
+from gpukit.notebook.readouts.table import Table
+from gpukit.units import format_bytes
+
+
+def workers_in_use() -> dict[Worker, Reading | None]:
+    """Measure the workers. A cluster that cannot be used has none; `describe_engine` says why."""
+    try:
+        return read_workers(roster) if (roster := attached()) else {}
+    except GpukitError:
+        return {}
+
+
+def workers_table(readings: Mapping[Worker, Reading | None]) -> Table:
+    """Show what each holds, against its budgets."""
+    on_gpu = any(worker.gpu for worker in readings)
+    rows = []
+    for worker, reading in readings.items():
+        device, host, counts = (
+            map(format_bytes, (reading.device, reading.host, reading.counts))
+            if reading
+            else ("no answer",) * 3
+        )
+        gpu = [f"{device} of {format_bytes(worker.budget.device)}"] * on_gpu
+        where = worker.name, worker.address, str(worker.threads)
+        rows.append((*where, *gpu, f"{host} of {format_bytes(worker.budget.host)}", counts))
+    memory = *["GPU memory"] * on_gpu, "host memory", "counts"
+    return Table(("worker", "address", "threads", *memory), rows)

@@ -1,0 +1,228 @@
+"""What is tested before a cluster is given work."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import cloudpickle
+import distributed
+import pytest
+
+import gpukit as gk
+from gpukit.engine.cluster import roster, transport
+from gpukit.engine.cluster.attach import attached
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+def damage(kind, dask_worker=None):
+    """Make this process's TCP transport spoil what it sends, or with None, mend it."""
+    from distributed.comm import tcp, utils
+
+    async def to_frames(message, **options):
+        first, *frames = await utils.to_frames(message, **options)
+        to_a_peer = isinstance(message, dict) and message.get("op") == "gpukit_echo"
+        if kind == "everything":
+            return [first, *(bytes(len(it)) for it in frames)]
+        if kind == "silence" and to_a_peer:
+            await asyncio.sleep(3600)
+        if kind in {"zeros", "one bit"} or to_a_peer:
+            frames = [spoiled(it) if memoryview(it).nbytes > 2**14 else it for it in frames]
+        return [first, *frames]
+
+    def spoiled(frame):
+        data = bytes(frame)
+        return data[:-1] + bytes([data[-1] ^ 1]) if kind == "one bit" else bytes(len(data))
+
+    tcp.to_frames = to_frames if kind else utils.to_frames
+
+
+@contextmanager
+def damaged(client, address, kind):
+    # An answer would be spoiled too.
+    async def start():
+        damage(kind)
+
+    client.run(start, workers=[address], wait=False)
+    try:
+        yield
+    finally:
+        client.run(damage, None, workers=[address])
+
+
+def refusal(client):
+    with pytest.raises(gk.VerificationError) as caught:
+        gk.settings.client = client
+    assert gk.settings.client is None
+    return str(caught.value)
+
+
+@pytest.fixture
+def pair(client_of):
+    """Give a client of two workers that is not attached, and their addresses."""
+    client = client_of(2)
+    with gk.settings.override(client=None):
+        yield client, *client.nthreads()
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("zeros", "came back as zeros"),
+        ("one bit", "came back changed"),
+        ("between workers", "arrived as zeros"),
+        ("everything", "was lost"),
+        ("silence", "was lost"),
+    ],
+)
+def test_a_transport_that_is_bad_from_the_start_is_refused(pair, cpu, monkeypatch, kind, words):
+    client, bad, good = pair
+    if kind == "silence":
+        monkeypatch.setattr(transport, "PATIENCE_SECONDS", 2.0)
+    with damaged(client, bad, kind):
+        message = refusal(client)
+    for expected in (words, bad, "protocol: tcp", 'protocol="tcp"'):
+        assert expected in message
+    assert (good in message) == (kind in {"between workers", "silence"})
+    monkeypatch.undo()
+    gk.settings.client = client
+    assert len(attached().workers()) == 2
+
+
+def test_zeros_on_the_way_to_the_workers_are_caught(pair, cpu):
+    client, *addresses = pair
+    damage("zeros")
+    try:
+        message = refusal(client)
+    finally:
+        damage(None)
+    assert all(words in message for words in ("arrived as zeros", *addresses))
+
+
+def test_zeroed_device_buffers_are_caught_where_host_buffers_are_whole(pair, cuda):
+    def zero_device_buffers(zero):
+        import cupy as cp
+        from distributed.protocol.cupy import dask_serialize_cupy_ndarray as whole
+        from distributed.protocol.serialize import dask_serialize
+
+        dask_serialize.register(cp.ndarray, (lambda it: whole(it * 0)) if zero else whole)
+
+    client, bad, _ = pair
+    client.run(zero_device_buffers, True, workers=[bad])
+    try:
+        message = refusal(client)
+    finally:
+        client.run(zero_device_buffers, False, workers=[bad])
+    assert all(words in message for words in ("device buffer", "as zeros", bad))
+    gk.settings.client = client
+    assert [worker.backend for worker in attached().workers()] == ["cuda"] * 2
+
+
+@pytest.mark.parametrize("name", ["numpy", "gpukit's source"])
+def test_a_worker_with_other_code_is_refused(pair, cpu, name):
+    def pretend(version):
+        from gpukit.engine.cluster.versions import own_versions
+
+        own_versions()[name], before = version, own_versions()[name]
+        return before
+
+    client, odd, usual = pair
+    real = client.run(pretend, "0.0", workers=[odd])[odd]
+    try:
+        message = refusal(client)
+    finally:
+        client.run(pretend, real, workers=[odd])
+    assert f"{odd} has {name} 0.0, and this process has {real}" in message
+    assert usual not in message
+
+
+def test_a_worker_without_gpukit_is_told_to_install_it(pair, cpu):
+    def hide(dask_worker):
+        dask_worker.hidden = sys.modules.pop("gpukit.engine.cluster.survey", None)
+        sys.modules["gpukit.engine.cluster.survey"] = None
+
+    def restore(dask_worker):
+        del sys.modules["gpukit.engine.cluster.survey"]
+        if dask_worker.hidden:
+            sys.modules["gpukit.engine.cluster.survey"] = dask_worker.hidden
+
+    client, bare, _ = pair
+    client.run(hide, workers=[bare])
+    try:
+        message = refusal(client)
+    finally:
+        client.run(restore, workers=[bare])
+    assert f"{bare} (protocol: tcp) cannot import this gpukit" in message
+
+
+def test_a_busy_worker_is_tested_all_the_same(pair, cpu):
+    client, busy, _ = pair
+    began, may_end = (distributed.Event(client=client) for _ in range(2))
+    task = client.submit(lambda: (began.set(), may_end.wait()), workers=[busy])
+    try:
+        began.wait(60)
+        gk.settings.client = client
+        assert not task.done()
+    finally:
+        may_end.set()
+
+
+def test_workers_share_the_budget_and_keep_their_settings(attach, backend):
+    attach(2)
+    before = attached().workers()
+    assert [worker.backend for worker in before] == [backend] * 2
+    with gk.settings.override(host_budget="2GB", device_budget="4GB", chunk_size=100):
+        for worker in attached().workers():
+            assert (worker.budget.host, worker.settings["chunk_size"]) == (10**9, 100)
+            assert worker.budget.device == 2 * 10**9 * (backend == "cuda")
+            with gk.settings.override(**worker.settings):
+                assert gk.settings.host_budget == 10**9
+    assert attached().workers() == before
+
+
+def test_a_replacement_is_tested_before_it_is_listed(attach, client_of, cpu):
+    client = attach(2)
+    victim, survivor = (worker.address for worker in attached().workers())
+    os.kill(client.run(os.getpid)[victim], signal.SIGKILL)
+    while victim in client_of(2).nthreads():
+        pass
+    (new,) = client.nthreads().keys() - {survivor}
+    with damaged(client, new, "zeros"), pytest.raises(gk.VerificationError, match=new):
+        attached().workers()
+    assert [worker.address for worker in attached().workers()] == [new, survivor]
+
+
+def test_an_empty_cluster_attaches_and_a_closed_one_says_so(new_cluster, cpu, monkeypatch):
+    monkeypatch.setattr(roster, "WAIT_SECONDS", 0.2)
+    gk.settings.client = client = new_cluster(0)
+    with pytest.raises(gk.GpukitError, match="no worker.*wait_for_workers"):
+        attached().workers()
+    with gk.settings.override(client=None):
+        assert attached() is None
+        client.close()
+    with pytest.raises(gk.GpukitError, match="client is closed.*client = None"):
+        attached().workers()
+    gk.settings.client = None
+    with pytest.raises(gk.GpukitError, match="client is closed"):
+        gk.settings.client = client
+
+
+def test_workers_that_are_threads_are_refused(new_cluster, cpu):
+    with pytest.raises(gk.InputError, match="processes=True"):
+        gk.settings.client = new_cluster(1, processes=False)
+
+
+def test_only_a_client_is_taken():
+    with pytest.raises(gk.InputError, match=r"distributed.Client or None.*gpukit\[dask\]"):
+        gk.settings.client = "my cluster"
+
+
+def test_no_dask_is_imported_without_a_client():
+    code = (
+        "import sys, gpukit; from gpukit.engine.cluster.attach import attached; gpukit.start_dask;"
+        "assert attached() is None; assert not {'dask', 'distributed'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
