@@ -87,7 +87,8 @@ class Roster:
             )["workers"]
         except (OSError, RuntimeError) as error:
             raise GpukitError(
-                f"The Dask scheduler does not answer ({transport.cause(error)}). Attach another, {_TO_DETACH}"
+                f"The Dask scheduler does not answer ({transport.cause(error)}). "
+                f"Attach another, {_TO_DETACH}"
             ) from error
         ordered = natsorted(found, key=lambda address: (str(found[address]["name"]), address))
         return {at: found[at] for at in ordered if found[at]["status"] in {"running", "paused"}}

@@ -24,7 +24,7 @@ _OUTPUT = re.compile(r"_+\d*")
 
 
 def status(variables: dict[str, Any]) -> None:
-    """Show the backend, the memory in use, the Dask workers, and the datasets that variables hold."""
+    """Show the backend, the workers, the memory in use, and the datasets that variables hold."""
     memory = [(f"{it.place} memory", str(it)) for it in memory_in_use()]
     display(Table(("backend", describe_engine()), memory))
     if readings := workers_in_use():
