@@ -64,17 +64,43 @@ class Checkup:
 def doctor() -> Checkup:
     """Check the driver, the GPUs, the libraries and the memory, and run a short self-test.
 
-    With a Dask client attached, test its workers and their transport again too.
+    With a Dask client attached, the test is of its workers and their transport.
     """
-    if (roster := attached()) is None:
-        return _check_this_process()
-    # The workers may have GPUs that this machine lacks, as on a login node.
-    backend = settings.backend if hardware.find_gpus() else "cpu"
-    with engine_lock:
-        with settings.override(client=None, backend=backend):
-            here = _check_this_process()
-        there = _check_cluster(roster)
-    return Checkup(here.facts | there.facts, here.problems + there.problems)
+    gpus, installed = hardware.find_gpus(), packages.installed_packages()
+    facts = {
+        "gpukit": f"{_own_version()} on Python {platform.python_version()}, {platform.platform()}",
+        "driver": "none found",
+        **{f"GPU {number}": gpu.describe() for number, gpu in enumerate(gpus)},
+        "CUDA packages": ", ".join(map(" ".join, installed.items())) or "none",
+        "host": f"{thread_count()} threads, {format_bytes(available_host_bytes())} available",
+    }
+    problems = []
+    if gpus:
+        facts["driver"] = "{}, for CUDA up to {}.{}".format(gpus[0].driver, *gpus[0].cuda)
+        problems = list(packages.mismatches(gpus, installed))
+    if roster := attached():
+        with engine_lock:
+            cluster = _check_cluster(roster)
+        return Checkup(facts | cluster.facts, (*problems, *cluster.problems))
+
+    facts["backend"] = selection.describe_backend()
+    wanted = settings.backend == "cuda" or (settings.backend == "auto" and gpus)
+    if wanted and not problems and (obstacle := selection.cuda_obstacle(settings.device)):
+        problems.append((f"The GPU cannot be used: {obstacle}", _remedy(bool(gpus))))
+
+    usable = wanted and not selection.cuda_obstacle(settings.device)
+    tests: dict[str, Callable[[], str]] = {"budgets": _budgets, "kernels": _try_kernels}
+    if usable:
+        facts["allocator"], tests["transfer"] = settings.allocator, _try_transfer
+    for subject, test in tests.items():
+        try:
+            with engine_lock, settings.override(backend="cuda" if usable else "cpu"):
+                facts[subject] = test()
+        except Exception as error:  # Whatever went wrong is the finding.
+            facts[subject] = "failed"
+            remedy = "Restart Python and look at the budgets; if it stays, reinstall gpukit."
+            problems.append((f"The test of {subject} failed: {error}", remedy))
+    return Checkup(facts, tuple(problems))
 
 
 def _check_cluster(roster: Roster) -> Checkup:
@@ -99,39 +125,6 @@ def _describe_worker(worker: Worker) -> str:
     gpu = f"{device} of {worker.gpu} ({worker.settings['allocator']}), " if worker.gpu else ""
     threads = f"{worker.threads} thread{'s' * (worker.threads > 1)}"
     return f"{worker.address} on {worker.host}: {gpu}{host} of host memory, {threads}"
-
-
-def _check_this_process() -> Checkup:
-    gpus, installed = hardware.find_gpus(), packages.installed_packages()
-    facts = {
-        "gpukit": f"{_own_version()} on Python {platform.python_version()}, {platform.platform()}",
-        "driver": "none found",
-        **{f"GPU {number}": gpu.describe() for number, gpu in enumerate(gpus)},
-        "CUDA packages": ", ".join(map(" ".join, installed.items())) or "none",
-        "host": f"{thread_count()} threads, {format_bytes(available_host_bytes())} available",
-        "backend": selection.describe_backend(),
-    }
-    problems = []
-    if gpus:
-        facts["driver"] = "{}, for CUDA up to {}.{}".format(gpus[0].driver, *gpus[0].cuda)
-        problems = list(packages.mismatches(gpus, installed))
-    wanted = settings.backend == "cuda" or (settings.backend == "auto" and gpus)
-    if wanted and not problems and (obstacle := selection.cuda_obstacle(settings.device)):
-        problems.append((f"The GPU cannot be used: {obstacle}", _remedy(bool(gpus))))
-
-    usable = wanted and not selection.cuda_obstacle(settings.device)
-    tests: dict[str, Callable[[], str]] = {"budgets": _budgets, "kernels": _try_kernels}
-    if usable:
-        facts["allocator"], tests["transfer"] = settings.allocator, _try_transfer
-    for subject, test in tests.items():
-        try:
-            with engine_lock, settings.override(backend="cuda" if usable else "cpu"):
-                facts[subject] = test()
-        except Exception as error:  # Whatever went wrong is the finding.
-            facts[subject] = "failed"
-            remedy = "Restart Python and look at the budgets; if it stays, reinstall gpukit."
-            problems.append((f"The test of {subject} failed: {error}", remedy))
-    return Checkup(facts, tuple(problems))
 
 
 def _own_version() -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import gpukit as gk
 
 _SHAPE = ("n_obs", "n_vars", "nnz")
-_MACHINE = ("device_memory", "host_memory")
+_MACHINE = ("device_memory", "host_memory", "n_devices")
 _SETTINGS = ("backend", "device_budget", "host_budget")
 _SOURCE = ("layer", "use_raw")
 
@@ -127,6 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     shape.add_argument("--n-vars", type=_count, metavar="N", help="genes")
     shape.add_argument("--nnz", type=_count, metavar="N", help="non-zero counts")
     shape.add_argument("--device-memory", metavar="SIZE", help="memory of the GPU to plan for")
+    shape.add_argument("--n-devices", type=_count, metavar="N", help="plan for a cluster of N GPUs")
     shape.add_argument("--host-memory", metavar="SIZE", help="memory of the host to plan for")
 
     add("doctor", _doctor, "Check this machine; exit with 1 if something is wrong.")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpukit.backends.selection import current_backend, describe_backend
 from gpukit.dataset.standard import standing_tests, tests_of
 from gpukit.dataset.transition import workload
-from gpukit.engine.session import current_budget
 from gpukit.plan.planner import make_plan
+from gpukit.plan.site import current_site
 from gpukit.steps.filters import FilterCells, FilterGenes
 from gpukit.steps.workflow import NO_BOUNDS
 
@@ -24,9 +23,9 @@ if TYPE_CHECKING:
 
 def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
     """Plan these steps from where the dataset stands."""
-    backend, memory = current_backend()
     held, state = now.nbytes(), now.state
-    budget, work = current_budget(memory, held), workload(store, now, backend.name)
+    site = current_site(held, store)
+    work = workload(store, now, site.backend)
     assumptions = []
     if store.values is None:
         assumptions.append("A sample of rows stands for the values until the first pass.")
@@ -41,7 +40,5 @@ def plan_for(store: Store, now: Annotations, steps: Sequence[Step]) -> Plan:
         work = replace(work, cells=len(state.base.obs), genes=len(state.base.var))
         assumptions.append("Every cell and gene is taken to pass the filters.")
     repeated = {made.step.name for made in state.made.values()}
-    chunk_size = store.next_chunk_size(backend.name, budget)
-    return make_plan(
-        steps, store.size, work, budget, chunk_size, held, describe_backend(), assumptions, repeated
-    )
+    chunk_size = site.chunk_size(store)
+    return make_plan(steps, store.size, work, site, chunk_size, held, assumptions, repeated)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gpukit.backends.selection import current_backend, describe_backend
 from gpukit.blocks import Layout
-from gpukit.config import settings
 from gpukit.engine.budget import DEVICE_SHARE, HOST_SHARE, Budget, CountsSize
 from gpukit.engine.session import current_budget
 from gpukit.plan.planner import make_plan
+from gpukit.plan.site import Seat, Site, current_site, this_process
 from gpukit.steps import checks
 from gpukit.steps.base import Workload
 from gpukit.steps.workflow import Workflow
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _ANNOTATION_BYTES_A_ROW = 100
 # An index and a value, as stored and as decoded.
 _READ_BYTES_AN_ENTRY = 16
+_MOST_DEVICES = 1024
 
 
 def estimate(
@@ -30,12 +31,15 @@ def estimate(
     nnz: int,
     device_memory: float | str | None = None,
     host_memory: float | str | None = None,
+    n_devices: int | None = None,
     **parameters: Any,
 ) -> Plan:
     """Plan the standard workflow for a file of ordinary counts with `nnz` entries.
 
     `device_memory` and `host_memory` are what the machine has free, of which gpukit takes its usual
-    share; left out, they are this machine's. The other keywords are those of `Dataset.run`.
+    share; left out, they are this machine's. `n_devices` gives it so many such GPUs, with a Dask
+    worker each, which share the host memory. With none of the three, an attached cluster is planned
+    for. The other keywords are those of `Dataset.run`.
 
     >>> estimate(n_obs=10**6, n_vars=20_000, nnz=2e9, device_memory="16GB", host_memory="64GB").fits
     True
@@ -43,20 +47,36 @@ def estimate(
     n_obs, n_vars = checks.whole("n_obs", n_obs, 1, 2**31 - 1), checks.whole("n_vars", n_vars, 1)
     nnz = checks.whole("nnz", nnz, 0, n_obs * n_vars)
     steps = Workflow.of(parameters).steps()
-    if device_memory is None:
-        here, memory = current_backend()
-        backend, label, budget = here.name, describe_backend(), current_budget(memory, 0)
+    if device_memory is None and host_memory is None and n_devices is None:
+        site = current_site(0)
     else:
-        free = parse_bytes(device_memory)
-        backend, label = "cuda", f"a GPU with {format_bytes(free)}"
-        budget = Budget(max(1, int(DEVICE_SHARE * free)), current_budget(None, 0).host)
-    if host_memory is not None:
-        budget = Budget(budget.device, max(1, int(HOST_SHARE * parse_bytes(host_memory))))
+        count = checks.whole("n_devices", 1 if n_devices is None else n_devices, 1, _MOST_DEVICES)
+        site = _machine(device_memory, host_memory, count)
 
     entry_bytes = Layout.narrowest(n_vars).dtype.itemsize
     size = CountsSize(n_obs, n_vars, nnz, entry_bytes, read_bytes_per_entry=_READ_BYTES_AN_ENTRY)
-    chunk_size = min(settings.chunk_size or size.planned_chunk_size(backend, budget), n_obs)
-    work = Workload(backend, n_obs, n_vars, nnz, n_obs, n_vars, _ANNOTATION_BYTES_A_ROW)
+    work = Workload(site.backend, n_obs, n_vars, nnz, n_obs, n_vars, _ANNOTATION_BYTES_A_ROW)
     held = 2 * _ANNOTATION_BYTES_A_ROW * (n_obs + n_vars)
     assumption = "Counts are taken to be whole and under 65,536, and all to pass the filters."
-    return make_plan(steps, size, work, budget, chunk_size, held, label, [assumption])
+    return make_plan(steps, size, work, site, site.planned_chunk_size(size), held, [assumption])
+
+
+def _machine(
+    device_memory: float | str | None, host_memory: float | str | None, count: int
+) -> Site:
+    """Return one machine with so many GPUs. More than one take a worker each."""
+    if device_memory is None:
+        site = this_process(0)
+    else:
+        free = parse_bytes(device_memory)
+        budget = Budget(max(1, int(DEVICE_SHARE * free)), current_budget(None, 0).host)
+        site = Site("cuda", f"a GPU with {format_bytes(free)}", budget)
+    if host_memory is not None:
+        host = max(1, int(HOST_SHARE * parse_bytes(host_memory)))
+        site = replace(site, budget=Budget(site.budget.device, host))
+    if count == 1:
+        return site
+    each = Budget(site.budget.device, max(1, site.budget.host // count))
+    seats = tuple(Seat(str(number), each) for number in range(count))
+    label = f"{count} Dask workers, each on {site.label}"
+    return Site(site.backend, label, Budget(0, site.budget.host), seats, is_one_machine=True)

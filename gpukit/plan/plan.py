@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING
 
-from gpukit.units import format_bytes
+from gpukit.plan.grid import Grid
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from gpukit.engine.budget import Budget
-
-_CELL = "padding:2px 12px 2px 0;text-align:left;background:none;white-space:nowrap"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,22 +21,27 @@ class Plan:
     Attributes
     ----------
     table
-        A row a step, with its peak `device_bytes` and `host_bytes`.
+        A row a step, with its peak `device_bytes` and `host_bytes`. On a cluster these are of one
+        worker, beside `driver_bytes` of this process and the workers that the step `runs_on`.
     chunk_size
         The cells of a block.
     residency
         Where the counts stay between passes: "device", "host", "disk" or "partial".
     fits
         Whether every step can run within the budgets.
+    workers
+        On a cluster, a row a worker: its `rows`, `residency`, peaks and budgets. Otherwise None.
     """
 
     table: pd.DataFrame
     chunk_size: int
     residency: str
     fits: bool
+    workers: pd.DataFrame | None
     _budget: Budget
     #: The verdict first, then what will happen and what was assumed.
     _sentences: tuple[str, ...]
+    _driver_budget: int = 0
 
     @property
     def peak_device_bytes(self) -> int:
@@ -50,43 +53,41 @@ class Plan:
         """The most host memory that any step takes."""
         return int(self.table["host_bytes"].max())
 
-    def _columns(self) -> list[tuple[str, list[int], int]]:
-        """Return the heading, peaks and budget of each kind of memory in use."""
-        kinds = (
-            ("GPU", "device_bytes", self._budget.device),
-            ("host", "host_bytes", self._budget.host),
-        )
-        return [
-            (title, self.table[name].tolist(), budget) for title, name, budget in kinds if budget
+    def _grids(self) -> list[Grid]:
+        """Return the table of steps and, on a cluster, that of workers."""
+        whose = "" if self.workers is None else " a worker"
+        kinds = [
+            (f"GPU{whose}", "device_bytes", self._budget.device),
+            (f"host{whose}", "host_bytes", self._budget.host),
+            ("driver", "driver_bytes", self._driver_budget),
         ]
+        steps = Grid("step", list(self.table.index))
+        for title, name, budget in kinds:
+            if budget:
+                steps.add_sizes(title, self.table[name].tolist(), [budget] * len(self.table))
+        if self.workers is None:
+            return [steps]
+        steps.add_text("runs on", self.table["runs_on"].tolist())
+        each = self.workers
+        workers = Grid("worker", list(each.index))
+        for title, kind in (("GPU", "device"), ("host", "host")):
+            if (budgets := each[f"{kind}_budget"]).any():
+                workers.add_sizes(title, each[f"{kind}_bytes"].tolist(), budgets.tolist())
+        workers.add_text("rows", [f"{rows:,}" for rows in each["rows"]])
+        workers.add_text("residency", each["residency"].tolist())
+        return [steps, workers]
 
     def __repr__(self) -> str:
-        columns = self._columns()
-        rows = [("step", *(title for title, _, _ in columns))]
-        rows += zip(self.table.index, *(map(format_bytes, it) for _, it, _ in columns), strict=True)
-        rows.append(("(budget)", *(format_bytes(budget) for _, _, budget in columns)))
-        lines = [f"  {name:<22}" + "".join(f"{it:>10}" for it in sizes) for name, *sizes in rows]
-        return "\n".join([*self._sentences, "", *lines])
+        return "\n\n".join(["\n".join(self._sentences), *(it.text() for it in self._grids())])
 
     def _repr_html_(self) -> str:
-        columns = self._columns()
-        heads = ["step", *(f"{title} (of {format_bytes(budget)})" for title, _, budget in columns)]
-        rows = ["".join(f'<th style="{_CELL}">{head}</th>' for head in heads)]
-        for at, name in enumerate(self.table.index):
-            cells = [escape(name), *(_bar(peaks[at], budget) for _, peaks, budget in columns)]
-            rows.append("".join(f'<td style="{_CELL}">{cell}</td>' for cell in cells))
-        verdict, *rest = map(escape, self._sentences)
-        table = "".join(f'<tr style="background:none">{row}</tr>' for row in rows)
+        first, *rest = map(escape, self._sentences)
         return (
-            f'<div class="gpukit-plan"><strong>{verdict}</strong><br>{"<br>".join(rest)}'
-            f'<table style="margin:6px 0;table-layout:auto">{table}</table></div>'
+            f'<div class="gpukit-plan tex2jax_ignore mathjax_ignore"><strong>{first}</strong><br>'
+            f"{'<br>'.join(rest)}{''.join(it.html() for it in self._grids())}</div>"
         )
 
 
-def _bar(size: int, budget: int) -> str:
-    colour, share = "#d6453d" if size > budget else "#3b7dd8", min(size / budget, 1)
-    return (
-        '<span style="display:inline-block;width:120px;height:9px;margin-right:8px;'
-        f'background:linear-gradient(to right,{colour} {share:.1%},#8883 0)"></span>'
-        f"{format_bytes(size)}"
-    )
+def verdict(obstacle: str | None) -> str:
+    """Return a plan's first sentence."""
+    return f"It does not fit: {obstacle}" if obstacle else "It fits."

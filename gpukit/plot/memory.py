@@ -47,7 +47,7 @@ def planned_and_measured(plan: Plan, history: Sequence[Record]) -> hv.Layout:
     panels = []
     for kind in _kinds(plan):
         budget, planned = getattr(plan._budget, kind), _planned(plan, kind)
-        measured = {name: getattr(it, f"peak_{kind}_bytes") for name, it in latest.items()}
+        measured = {name: _measured(it, kind) for name, it in latest.items()}
         wide, narrow = _bars(planned, budget, "Planned"), _bars(measured, budget, "Measured")
         layers = [layer(wide, color=_PALE, bar_width=0.8, line_color=None, **_hover("Planned"))]
         if measured:
@@ -69,6 +69,11 @@ def _kinds(plan: Plan) -> list[str]:
 
 def _planned(plan: Plan, kind: str) -> dict[str, int]:
     return {str(step): int(size) for step, size in plan.table[f"{kind}_bytes"].items()}
+
+
+def _measured(record: Record, kind: str) -> int:
+    """On a cluster, a plan's bars are of the workers, so the driver is left out."""
+    return max(int(getattr(it, f"peak_{kind}_bytes")) for it in record.workers or [record])
 
 
 def _bars(peaks: dict[str, int], budget: int, label: str = "") -> hv.Bars:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import psutil
 
 from gpukit.backends.selection import describe_backend
-from gpukit.engine.cluster import transport
 from gpukit.engine.cluster.attach import attached
 from gpukit.engine.cluster.survey import DEVICE
 from gpukit.errors import GpukitError
@@ -55,13 +55,17 @@ def read_workers(roster: Roster) -> dict[Worker, Reading | None]:
     """Ask each worker what it holds. None stands for one that does not answer."""
     if not (workers := roster.workers(wait=False)):
         return {}
-    addresses, on_gpu = [worker.address for worker in workers], workers[0].backend == "cuda"
-    try:
-        answers = transport.ask(roster.client, _read, addresses, _PATIENCE_SECONDS, on_gpu)
-    except OSError:
-        answers = {}
-    found = {worker: answers.get(worker.address) for worker in workers}
-    return {worker: it if isinstance(it, Reading) else None for worker, it in found.items()}
+
+    async def read(worker: Worker) -> Reading:
+        asking = roster.client.run(_read, worker.backend == "cuda", workers=[worker.address])
+        reading: Reading = (await asyncio.wait_for(asking, _PATIENCE_SECONDS))[worker.address]
+        return reading
+
+    async def read_all() -> Sequence[object]:
+        return await asyncio.gather(*map(read, workers), return_exceptions=True)
+
+    found = zip(workers, roster.client.sync(read_all), strict=True)
+    return {worker: it if isinstance(it, Reading) else None for worker, it in found}
 
 
 def _read(on_gpu: bool) -> Reading:

@@ -11,6 +11,7 @@ from gpukit import checkup
 from gpukit.config import settings
 from gpukit.dataset import Dataset, events, open
 from gpukit.engine.cluster.meters import describe_engine
+from gpukit.engine.residency import Residency
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
 from gpukit.errors import GpukitError, InputError
@@ -29,10 +30,13 @@ def status(variables: dict[str, Any]) -> None:
     display(Table(("backend", describe_engine()), memory))
     if readings := workers_in_use():
         display(workers_table(readings))
-    rows = [
-        (name, *map("{:,}".format, ds.shape), str(ds.residency), str(len(ds.history)))
-        for name, ds in _datasets(variables).items()
-    ]
+    rows = []
+    for name, ds in _datasets(variables).items():
+        where = ds.residency
+        rows.append((name, *map("{:,}".format, ds.shape), str(where), str(len(ds.history))))
+        for it in where.workers:
+            share = Residency(it.state, it.device_bytes, it.host_bytes)
+            rows.append((f"{name} on worker {it.name}", "", "", str(share), ""))
     if rows:
         display(Table(("dataset", "cells", "genes", "counts", "steps"), rows))
 

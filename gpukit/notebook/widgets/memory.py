@@ -43,8 +43,7 @@ class MemoryPanel:
     def __init__(self, session: Session) -> None:
         self._session, self._ds, on = session, session.ds, session.handler
         self._form = SettingsForm(session)
-        others = [(f"a GPU with {size} GB", size * 10**9) for size in _OTHER_GPUS]
-        self._machine = widgets.Dropdown(options=[("this machine", 0), *others])
+        self._machine = widgets.Dropdown(options=_machines())
         self._machine.description = "Plan for"
         self._machine.observe(session.changed, "value")
         self._to_device = parts.button(
@@ -80,6 +79,7 @@ class MemoryPanel:
     def refresh(self) -> None:
         busy, usage, where = self._session.job.running, memory_in_use(), self._ds.residency
         capacities = {it.place: it.capacity for it in usage}
+        parts.offer(self._machine, _machines(), self._machine.value)
         readings = workers_in_use()
         if any(worker.gpu for worker in readings):
             capacities["GPU"] = max(worker.gpu_bytes for worker in readings)
@@ -125,6 +125,11 @@ class MemoryPanel:
     def _move(self, method: str) -> None:
         self._session.last_move = method
         self._session.job.start([(method, {})])
+
+
+def _machines() -> list[tuple[str, int]]:
+    others = [(f"a GPU with {size} GB", size * 10**9) for size in _OTHER_GPUS]
+    return [("this machine" if settings.client is None else "the cluster", 0), *others]
 
 
 def _usage_html(usage: Usage) -> str:

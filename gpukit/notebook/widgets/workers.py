@@ -5,7 +5,7 @@ from html import escape
 
 from gpukit.engine.cluster.meters import Reading
 from gpukit.engine.cluster.roster import Worker
-from gpukit.engine.store import Residency
+from gpukit.engine.residency import Residency
 from gpukit.notebook.widgets import parts
 from gpukit.units import format_bytes
 

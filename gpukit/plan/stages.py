@@ -1,0 +1,36 @@
+"""What each of a series of steps starts from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Collection, Sequence
+
+    from gpukit.engine.budget import Footprint
+    from gpukit.steps.base import Step, Workload
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step, with the sizes that it meets."""
+
+    step: Step
+    work: Workload
+    #: Its footprint in one process, and the bytes of the results before it.
+    need: Footprint
+    held: int
+
+
+def stages_of(
+    steps: Sequence[Step], work: Workload, held: int, repeated: Collection[str]
+) -> list[Stage]:
+    """Carry the sizes from step to step. `repeated` steps replace their older results."""
+    stages = []
+    for step in steps:
+        need = step.footprint(work)
+        stages.append(Stage(step, work, need, held))
+        held += need.kept * (step.name not in repeated)
+        work = step.after(replace(work, seen=work.seen or need.reads_counts))
+    return stages

@@ -1,0 +1,88 @@
+"""Walking through steps as one process's engine would, with sizes in place of data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpukit.engine.budget import allot
+from gpukit.units import format_bytes
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gpukit.engine.budget import Budget, CountsSize, Footprint
+
+# Code that a step loads or compiles when a process first runs it shows up as that step's memory.
+_FIRST_USE_BYTES, _LATER_USE_BYTES = 200_000_000, 40_000_000
+
+
+@dataclass(frozen=True)
+class Walk:
+    """What one process meets."""
+
+    #: Each step's device and host bytes.
+    peaks: list[tuple[int, int]]
+    #: Why a step cannot run, if one cannot.
+    obstacle: str | None
+    residency: str
+    #: The residency in words.
+    placement: str
+
+
+def walk(
+    needs: Sequence[tuple[str, Footprint]],
+    size: CountsSize,
+    chunk_size: int,
+    backend: str,
+    budget: Budget,
+    *,
+    seen: bool,
+) -> Walk:
+    """Follow the blocks through named footprints. `seen` says that a pass has been made before."""
+    peaks, shares = [], []
+    on_device = on_host = 0
+    first_use = _LATER_USE_BYTES if seen else _FIRST_USE_BYTES
+    staying: list[tuple[int, int]] = []
+    for name, need in needs:
+        share = allot(size, chunk_size, backend, budget, need)
+        shares.append((name, share))
+        unread = 0
+        if need.reads_counts:
+            held = min(on_device, share.device_blocks) + min(on_host, share.host_blocks)
+            unread = size.reading_bytes(chunk_size) * (held >= size.packed_bytes)
+            # Blocks that went to the host earlier stay there while it has room.
+            spare = max(budget.host - share.peak.host, 0)
+            on_host = max(share.host_blocks, min(on_host, share.host_blocks + spare))
+            on_device = share.device_blocks
+            staying.append((on_device, share.host_blocks))
+        else:
+            on_device = min(on_device, share.device_blocks)
+            on_host = min(on_host, max(budget.host - share.least.host, 0))
+        device = share.peak.device - share.device_blocks + on_device
+        host = share.peak.host - share.host_blocks + on_host - unread
+        peaks.append((device, max(host, min(host + first_use, budget.host))))
+
+    # The step that lacks most is named, so that the memory it asks for would do for all.
+    shares.sort(
+        key=lambda it: max(it[1].least.device - budget.device, it[1].least.host - budget.host)
+    )
+    obstacle = shares[-1][1].shortfall(shares[-1][0], budget)
+    tightest = min(staying, default=(0, 0))
+    return Walk(peaks, obstacle, *_placement(size, *tightest, on_gpu=backend == "cuda"))
+
+
+def _placement(size: CountsSize, on_device: int, on_host: int, *, on_gpu: bool) -> tuple[str, str]:
+    """Return the residency at the tightest step, and the same in words."""
+    total = size.packed_bytes
+    if on_device >= total:
+        return "device", "all stay on the GPU"
+    parts = [f"{format_bytes(on_device)} stay on the GPU"] if on_device else []
+    rest = "the rest streams" if parts else "all stream"
+    if size.in_memory or on_device + on_host >= total:
+        parts.append(f"{rest} from host memory" if on_gpu else "all stay in host memory")
+        return "partial" if on_device else "host", ", ".join(parts)
+    if on_host:
+        parts.append(f"{format_bytes(on_host)} stay in host memory")
+    parts.append(f"{'the rest is' if parts else 'all are'} read from disk again at every pass")
+    return "partial" if on_device or on_host else "disk", ", ".join(parts)
