@@ -11,14 +11,27 @@ _Result = TypeVar("_Result")
 
 # Memory bandwidth is used up well before this, and every thread holds buffers.
 _MOST_THREADS = 32
+_granted: list[int] = []
+
+
+def thread_count() -> int:
+    """Count the cores that this process may use."""
+    return min(_granted[0] if _granted else _own_cores(), _MOST_THREADS)
+
+
+def use_threads(count: int) -> None:
+    """Keep to a share of cores that other processes use too. No work may be under way."""
+    if _granted != [count]:
+        _granted[:] = [count]
+        pool.cache_clear()
 
 
 @cache
-def thread_count() -> int:
-    """Count the cores that this process may use, within affinity and container limits."""
+def _own_cores() -> int:
+    """Count them within affinity and container limits."""
     import joblib
 
-    return min(int(joblib.cpu_count()), _MOST_THREADS)
+    return int(joblib.cpu_count())
 
 
 @cache

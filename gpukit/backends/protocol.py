@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -97,6 +97,21 @@ class UmapOptions:
     spectral: bool
 
 
+class Portion(NamedTuple):
+    """One of so many about equal parts of a search's queries. The backend says which they are."""
+
+    number: int
+    of: int
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is no other."""
+        return self.of == 1
+
+
+WHOLE = Portion(0, 1)
+
+
 @dataclass
 class Usage:
     """The most device memory that gpukit held during a session."""
@@ -175,6 +190,11 @@ class Backend(Protocol):
         Points are float32, with no coordinate above 1 in size. The nearest comes first.
         """
 
+    def nearest_portion(
+        self, points: Array, count: int, portion: Portion
+    ) -> tuple[NDArray[Any], Array, Array]:
+        """Return the rows of a portion, and their `nearest`."""
+
     def list_search(self, points: Array, count: int, seed: int) -> ListSearch:
         """Prepare an approximate `nearest`."""
 
@@ -201,8 +221,11 @@ class ListSearch(Protocol):
     ) -> NDArray[Any]:
         """Learn from the true neighbors of some rows; return the least effort that finds each."""
 
-    def run(self, effort: int) -> tuple[Array, Array]:
-        """Return what `Backend.nearest` would, as far as this effort finds it."""
+    def rows(self, portion: Portion) -> NDArray[Any]:
+        """Return the rows of a portion, ascending."""
+
+    def run(self, effort: int, portion: Portion) -> tuple[Array, Array]:
+        """Return what `Backend.nearest` would for those rows, as far as this effort finds it."""
 
 
 class DeviceWriter(Protocol):

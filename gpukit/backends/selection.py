@@ -54,6 +54,15 @@ def current_backend() -> tuple[Backend, DeviceMemory | None]:
     return CpuBackend(), None
 
 
+def own_backend() -> tuple[Backend, DeviceMemory | None]:
+    """Return the backend for work in this process, which leaves the GPUs to a cluster's workers."""
+    if settings.client is None:
+        return current_backend()
+    from gpukit.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(), None
+
+
 def cuda_obstacle(device: int) -> str | None:
     """Return why this GPU cannot be used, with the remedy; None if it can."""
     if obstacle := _obstacle_at_start(device):

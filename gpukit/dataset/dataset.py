@@ -8,7 +8,6 @@ import time
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
-from gpukit.backends.selection import backend_name
 from gpukit.config import settings
 from gpukit.dataset import (
     events,
@@ -27,7 +26,9 @@ from gpukit.dataset.mirror import Mirror
 from gpukit.dataset.preprocessing import Preprocessing
 from gpukit.dataset.summary import Summary
 from gpukit.engine.budget import Footprint
-from gpukit.engine.session import engine_lock, execute
+from gpukit.engine.dispatch import dispatch, working_backend
+from gpukit.engine.pipeline import visit
+from gpukit.engine.session import engine_lock
 from gpukit.engine.store import Store
 from gpukit.errors import DeviceError, GpukitError, InputError
 from gpukit.steps.subset import Subset, resolve_positions
@@ -39,8 +40,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-    from gpukit.engine.pipeline import Counts
-    from gpukit.engine.store import Residency
+    from gpukit.engine.residency import Residency
     from gpukit.plan.plan import Plan
     from gpukit.plot import Plots
     from gpukit.steps.base import Step
@@ -186,18 +186,14 @@ class Dataset(Preprocessing, GraphAnalysis):
 
     def to_device(self) -> Self:
         """Bring the counts to the GPU now, as far as the budget allows."""
-        if backend_name() != "cuda":
+        if working_backend() != "cuda":
             raise DeviceError(
                 "The backend is the CPU, so there is no device to bring the counts to."
             )
 
-        def visit(counts: Counts) -> None:
-            for _ in counts.blocks():
-                pass
-
         with self._exclusive():
-            held = self._mirror.annotations.nbytes()
-            execute("to_device", self._store, lambda _: Footprint(device=2**20), held, visit)
+            held, need = self._mirror.annotations.nbytes(), Footprint(device=2**20)
+            dispatch("to_device", self._store, lambda *_: need, held, lambda it: it.each(visit))
         events.announce(self)
         return self
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.dataset.transition import workload
+from gpukit.engine.dispatch import dispatch
 from gpukit.engine.selection import Selection
-from gpukit.engine.session import execute
 from gpukit.engine.tiles import SCORE_BYTES, Tiled, tile_rows, tile_width
 from gpukit.steps.scratch import summing
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from gpukit.dataset.dataset import Dataset
     from gpukit.engine.budget import Footprint
-    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.passes import Passes
 
 _AS_THEY_ARE = 0.0, 1.0, -np.inf, np.inf
 # Reading every cell of an atlas takes seconds, for digits that no dot can show.
@@ -74,18 +74,19 @@ def _read(dataset: Dataset, cells: NDArray[Any] | None, genes: NDArray[Any]) -> 
         rows = obs if cells is None else Selection(obs.positions[cells], obs.extent)
         columns = Selection(var.positions[genes], var.extent)
 
-        def footprint(backend: str) -> Footprint:
-            work = workload(store, now, backend)
+        def footprint(backend: str, workers: int) -> Footprint:
+            work = workload(store, now, backend).share(workers)
+            cells = min(len(rows), work.n_obs)
             need = summing(work, a_cell=12, a_gene=8, host_a_cell=24, kept_a_cell=0)
-            result, tall = 4 * len(rows) * width, tile_rows(len(rows), width, backend)
+            result, tall = 4 * cells * width, tile_rows(cells, width, backend)
             tiling = 8 * (tall + width) * tile_width(width) + min(result, SCORE_BYTES)
             device, host = (tiling, 0) if backend == "cuda" else (0, tiling)
             host += need.host + 2 * result + 12 * width**2
             return replace(need, device=need.device + device, host=host)
 
-        def read(counts: Counts) -> NDArray[np.float32]:
+        def read(counts: Passes) -> NDArray[np.float32]:
             affine = np.tile(_AS_THEY_ARE, (width, 1))
             matrix = Tiled(counts, rows, columns, now.state.values, affine)
             return matrix.times(np.eye(width), np.zeros(width))
 
-        return execute("plot", store, footprint, now.nbytes(), read)[0]
+        return dispatch("plot", store, footprint, now.nbytes(), read)[0]

@@ -11,6 +11,7 @@ from gpukit.errors import InputError
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from gpukit.engine.session import WorkerCost
     from gpukit.steps.base import Step
     from gpukit.steps.state import Key, State
 
@@ -28,7 +29,10 @@ class Record:
     backend, chunk_size
         What the settings resolved to.
     peak_device_bytes, peak_host_bytes
-        The most memory that gpukit held meanwhile, resident counts included.
+        The most memory that gpukit held meanwhile, resident counts included. On a cluster, the
+        most in any one process.
+    workers
+        On a cluster, the `name` and those two peaks of each worker that took part.
     """
 
     name: str
@@ -38,6 +42,7 @@ class Record:
     chunk_size: int
     peak_device_bytes: int
     peak_host_bytes: int
+    workers: tuple[WorkerCost, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from gpukit.dataset.annotations import Annotations
     from gpukit.dataset.history import Record
-    from gpukit.engine.store import Residency
+    from gpukit.engine.residency import Residency
 
 _MOST_NAMES = 40
 _CELL = "text-align:left;vertical-align:top;padding:2px 12px 2px 0;background:none"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gpukit.dataset import columns
-from gpukit.engine.session import execute
+from gpukit.engine.dispatch import dispatch
 from gpukit.errors import InputError, warn
 from gpukit.steps.base import Scene, Workload
 from gpukit.steps.filters import is_narrowed
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from gpukit.dataset.annotations import Annotations
     from gpukit.dataset.history import Stage
+    from gpukit.engine.budget import Footprint
     from gpukit.engine.session import Cost
     from gpukit.engine.store import Store
     from gpukit.steps.base import Outcome, Step
@@ -40,8 +41,7 @@ def workload(store: Store, now: Annotations, backend: str) -> Workload:
         bytes_a_cell=sum(map(columns.nbytes, by_cell)) / len(kept.obs),
         seen=store.values is not None,
         scaled=now.state.scaling is not None,
-        has_totals=(backend, ("cells", kept.var)) in store.remembered
-        and not is_narrowed(now.state),
+        has_totals=store.remembers(backend, ("cells", kept.var)) and not is_narrowed(now.state),
         marked={name: int(var[name].sum()) for name, it in var.dtypes.items() if it.kind == "b"},
         widths={name: it.shape[1] for name, it in now["obsm"].items() if it.ndim == 2},
         edges={name: int(it.size) for name, it in now["obsp"].items()},
@@ -93,9 +93,10 @@ def _run(
         scene = Scene(counts, now.state, now)
         return finish(scene, step.run(scene))
 
-    return execute(
-        step.name, store, lambda on: step.footprint(workload(store, now, on)), now.nbytes(), work
-    )
+    def footprint(backend: str, workers: int) -> Footprint:
+        return step.worker_footprint(workload(store, now, backend), workers)
+
+    return dispatch(step.name, store, footprint, now.nbytes(), work)
 
 
 def _arrays(entries: Mapping[Key, Any]) -> dict[Key, Any]:

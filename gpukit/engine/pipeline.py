@@ -4,25 +4,30 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import closing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gpukit import progress
 from gpukit.backends.cpu.packing import BadEntryError, TooNarrowError
+from gpukit.backends.protocol import WHOLE
 from gpukit.blocks import Block, Span
 from gpukit.engine.budget import BLOCKS_IN_FLIGHT, LOOKAHEAD
-from gpukit.errors import InputError, VerificationError
+from gpukit.errors import VerificationError
 
 if TYPE_CHECKING:
-    from collections.abc import Generator, Iterator
+    from collections.abc import Callable, Generator, Iterator
 
-    from gpukit.backends.protocol import Backend, DeviceMemory
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Array, Backend, DeviceMemory
     from gpukit.blocks import Layout
     from gpukit.engine.budget import Allotment
     from gpukit.engine.loading import Load
     from gpukit.engine.store import Shelf, Store
+
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -34,18 +39,34 @@ class _Fetch:
 
 
 class Counts:
-    """The counts as one step sees them: on a backend, with an allotment of memory."""
+    """The counts as one step sees them: on a backend, with an allotment of memory.
+
+    As `Passes`, it has one share of all rows.
+    """
 
     def __init__(
         self, store: Store, backend: Backend, memory: DeviceMemory | None, allotment: Allotment
     ) -> None:
         self.store, self.backend, self._memory = store, backend, memory
+        self.backend_name = self.place = backend.name
         self.n_obs, self.n_vars = store.source.matrix.shape
         #: The rows that the backend may be working on, for an error to name.
         self.at: Span | None = None
         self._working = store.host if memory is None else store.device
         self._allowed = {store.device: allotment.device_blocks, store.host: allotment.host_blocks}
         self._ahead: deque[_Fetch] = deque()
+
+    def each(self, work: Callable[..., _Result], *by_cell: Any, **common: Any) -> list[_Result]:
+        return [work(self, *by_cell, **common)]
+
+    def one(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        return work(self.backend, *arguments)
+
+    def divide(self, work: Callable[..., _Result], most: int, *arguments: Any) -> list[_Result]:
+        return [work(self.backend, WHOLE, *arguments)]
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return self.backend.to_host(array)
 
     def blocks(self) -> Iterator[Block]:
         """Yield every block. What was made of them counts only once this has run to its end."""
@@ -55,7 +76,7 @@ class Counts:
         with progress.track(self.n_obs) as advance, closing(self._fetch_all(spans)) as fetched:
             for number, span in enumerate(spans):
                 # A GPU lags by up to one block.
-                self.at = Span(spans[max(number - 1, 0)].start, span.stop, 0)
+                self.at = self._in_source(Span(spans[max(number - 1, 0)].start, span.stop, 0))
                 block = next(fetched, None)
                 if (
                     block is None
@@ -130,16 +151,13 @@ class Counts:
                 error.__traceback__ = None
                 number, wider = fetch.number, fetch.load.layout.wider
             except BadEntryError as error:
-                raise self._bad_entry(error) from None
+                raise store.blame(error) from None
             del fetch
             self._make_way_for(wider)
             self._ahead.appendleft(self._start(number, wider))
 
         if receipt and store.receipts.setdefault(fetch.number, receipt) != receipt:
-            raise InputError(
-                f"{block.span} of {store.source.label} are not what they were when first read. "
-                "If it was changed on purpose, open it again; otherwise check its storage."
-            )
+            raise store.changed(self._in_source(block.span))
         if fetch.home and fetch.home.nbytes + block.buffer.nbytes > self._allowed[fetch.home]:
             return block
         if fetch.home is store.device:
@@ -158,24 +176,21 @@ class Counts:
         self._allowed[self._working] = max(self._allowed[self._working] - extra, 0)
         self._working.shrink(self._allowed[self._working])
 
-    def _bad_entry(self, error: BadEntryError) -> InputError:
-        source = self.store.source
-        where = f"cell {source.obs.index[error.row]!r} (row {error.row:,}) of {source.label}"
-        if not 0 <= error.gene < self.n_vars:
-            return InputError(
-                f"In {where}, an entry has gene index {error.gene:,}, but there are "
-                f"{self.n_vars:,} genes. The matrix is damaged: write it again from its origin."
-            )
-        what, remedy = "infinity", "Remove or replace such values."
-        if np.isnan(error.value):
-            what, remedy = "NaN", "If it comes from an outer join, join with fill_value=0."
-        return InputError(f"In {where}, gene {source.var.index[error.gene]!r} is {what}. {remedy}")
+    def _in_source(self, span: Span) -> Span:
+        first = self.store.first_row
+        return replace(span, start=first + span.start, stop=first + span.stop)
 
     def _unverified(self, span: Span) -> VerificationError:
         self.stop()
         self.store.release()
         return VerificationError(
-            f"The block of {span} did not reach the {self.backend.name} backend as it was read, "
-            "so no result was stored. Running the step again reads the counts anew; if this "
-            "comes back, run `gpukit doctor`."
+            f"The block of {self._in_source(span)} did not reach the {self.backend.name} backend "
+            "as it was read, so no result was stored. Running the step again reads the counts "
+            "anew; if this comes back, run `gpukit doctor`."
         )
+
+
+def visit(counts: Counts) -> None:
+    """Make a pass for no other end than that the blocks stay."""
+    for _ in counts.blocks():
+        pass

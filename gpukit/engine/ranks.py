@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukit.backends.protocol import GROUP_BITS, Keys
 from gpukit.blocks import split_rows
+from gpukit.engine.passes import adopt, joined
 from gpukit.engine.selection import Selection, selected_rows
 from gpukit.errors import VerificationError
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from gpukit.backends.protocol import Array, Backend
+    from gpukit.engine.passes import Passes
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.values import Values
 
@@ -37,18 +40,17 @@ class RankSums:
 
 
 def rank_sums(
-    counts: Counts, groups: Sequence[Selection], detected: NDArray[np.int64], values: Values
+    counts: Passes, groups: Sequence[Selection], detected: NDArray[np.int64], values: Values
 ) -> RankSums:
     """Rank the cells of all these groups together. `detected` is groups by genes.
 
     Only entries are sorted: a gene's zeros are one run of ties, whose rank follows from counting.
     Logarithms keep the order, so they are not taken.
     """
-    backend, labels = counts.backend, np.full(counts.n_obs, -1, np.int32)
+    labels = np.full(counts.n_obs, -1, np.int32)
     for number, group in enumerate(groups):
         labels[group.positions] = number
     cells = Selection(np.flatnonzero(labels >= 0), counts.n_obs)
-    labels, reading = backend.asarray(labels), values.on(backend)
     entries = detected.sum(axis=0)
     offsets = np.concatenate([[0], entries.cumsum()])
     sums, ties, negatives = (
@@ -58,24 +60,43 @@ def rank_sums(
     )
     for genes in _gene_ranges(offsets):
         starts = offsets[genes.start : genes.stop + 1] - offsets[genes.start]
-        keys = Keys(backend.xp.empty(starts[-1], np.uint64), backend.xp.zeros(1, np.uint64))
-        for block, rows in selected_rows(counts, cells):
-            backend.rank_keys(block, rows, reading, labels, genes, keys)
-        if int(keys.count[0]) != starts[-1]:
+        shares = counts.each(_keys, cells, values, labels, genes=genes, most=int(starts[-1]))
+        if sum(count for _, count in shares) != starts[-1]:
             raise VerificationError("Two passes counted different entries, so nothing was stored.")
-        keys.buffer.sort()
-        found = backend.rank_sums(keys.buffer, backend.asarray(starts), len(cells), len(groups))
-        part = slice(genes.start, genes.stop)
-        sums[:, part], ties[part] = backend.to_host(found[0]).T / 2, backend.to_host(found[1])
-        at_zero = np.arange(len(genes), dtype=np.uint64) << _GENE_SHIFT | 1 << _GENE_SHIFT - 1
-        negatives[part] = (
-            backend.to_host(keys.buffer.searchsorted(backend.asarray(at_zero))) - starts[:-1]
-        )
+        keys, part = joined([keys for keys, _ in shares]), slice(genes.start, genes.stop)
+        del shares
+        found = counts.one(_ranked, keys, starts, len(cells), len(groups))
+        sums[:, part], ties[part], negatives[part] = found
         del keys
 
     zeros = (len(cells) - entries).astype(np.float64)
     zeros_by_group = np.array([len(group) for group in groups])[:, None] - detected
     return RankSums(sums + zeros_by_group * (negatives + (zeros + 1) / 2), ties + zeros**3 - zeros)
+
+
+def _keys(
+    counts: Counts, cells: Selection, values: Values, labels: NDArray[Any], genes: range, most: int
+) -> tuple[Array, int]:
+    """Return a share's keys, and how many it counted, which is more if they did not fit."""
+    backend = counts.backend
+    groups, reading = backend.asarray(labels), values.on(backend)
+    keys = Keys(backend.xp.empty(most, np.uint64), backend.xp.zeros(1, np.uint64))
+    for block, rows in selected_rows(counts, cells):
+        backend.rank_keys(block, rows, reading, groups, genes, keys)
+    count = int(keys.count[0])
+    return keys.buffer[:count], count
+
+
+def _ranked(
+    backend: Backend, keys: Array, starts: NDArray[Any], n_cells: int, n_groups: int
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Sort the keys in place. Return each gene's rank sums, ties and negative values."""
+    keys = adopt(backend, keys)
+    keys.sort()
+    twice, ties = backend.rank_sums(keys, backend.asarray(starts), n_cells, n_groups)
+    at_zero = np.arange(len(starts) - 1, dtype=np.uint64) << _GENE_SHIFT | 1 << _GENE_SHIFT - 1
+    negatives = backend.to_host(keys.searchsorted(backend.asarray(at_zero))) - starts[:-1]
+    return backend.to_host(twice).T / 2, backend.to_host(ties), negatives
 
 
 def _gene_ranges(offsets: NDArray[Any]) -> Iterator[range]:

@@ -59,6 +59,12 @@ class Selection:
             return self
         return Selection(self.positions[keep], self.extent, known_sorted=self.is_sorted)
 
+    def within(self, start: int, stop: int) -> Selection:
+        """Return the positions in a stretch of the axis, in its order and counted from `start`."""
+        ascending = self.positions if self.is_sorted else np.sort(self.positions)
+        inside = ascending[slice(*ascending.searchsorted([start, stop]))]
+        return Selection(inside - start if start else inside, stop - start, known_sorted=True)
+
     def take(self, values: Any) -> Any:
         """Return a copy of the selected ones of an array over the whole axis."""
         return values.copy() if self.is_everything else values.take(self.positions)

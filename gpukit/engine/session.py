@@ -6,12 +6,13 @@ import logging
 import sys
 import threading
 import traceback
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gpukit import progress
 from gpukit.backends.protocol import DeviceFullError
-from gpukit.backends.selection import current_backend
+from gpukit.backends.selection import own_backend
 from gpukit.config import settings
 from gpukit.device.host import available_host_bytes, measure_growth
 from gpukit.engine.budget import DEVICE_SHARE, HOST_SHARE, Budget, allot, usable_device_bytes
@@ -20,7 +21,7 @@ from gpukit.engine.store import stores
 from gpukit.errors import DeviceError, MemoryBudgetError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from gpukit.backends.protocol import DeviceMemory
     from gpukit.engine.budget import Allotment, Footprint
@@ -33,6 +34,14 @@ _ATTEMPTS = 4
 engine_lock = threading.RLock()
 
 
+class WorkerCost(NamedTuple):
+    """The most memory that gpukit held on one worker."""
+
+    name: str
+    peak_device_bytes: int
+    peak_host_bytes: int
+
+
 @dataclass(frozen=True)
 class Cost:
     """Where a piece of work ran, and the most memory that gpukit held meanwhile."""
@@ -41,6 +50,7 @@ class Cost:
     chunk_size: int
     peak_device_bytes: int
     peak_host_bytes: int
+    workers: tuple[WorkerCost, ...] = ()
 
 
 def current_budget(memory: DeviceMemory | None, result_bytes: int) -> Budget:
@@ -62,11 +72,19 @@ def execute(
 ) -> tuple[_Result, Cost]:
     """Make room for `work` and run it. If memory runs out all the same, try again with less.
 
-    `work` must change nothing but the store, since it may be cut short and run again.
+    `work` must change nothing but the store, since it may be cut short and run again. It runs in
+    this process: while a cluster is attached, on the CPU and keeping no blocks.
     """
+    with exclusive():
+        return _execute(name, store, footprint, result_bytes, work)
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """Hold the engine for a piece of work."""
     with engine_lock:
         try:
-            return _execute(name, store, footprint, result_bytes, work)
+            yield
         except BaseException as error:
             _free_scratch(error)
             raise
@@ -86,10 +104,10 @@ def _execute(
     result_bytes: int,
     work: Callable[[Counts], _Result],
 ) -> tuple[_Result, Cost]:
-    backend, memory = current_backend()
+    backend, memory = own_backend()
     need = footprint(backend.name)
     need = replace(need, host=need.host + result_bytes)
-    most_on_device = most_on_host = sys.maxsize
+    most_on_device = most_on_host = sys.maxsize if settings.client is None else 0
     for attempt in range(_ATTEMPTS):
         budget = current_budget(memory, result_bytes)
         chunk_size = store.next_chunk_size(backend.name, budget)

@@ -4,61 +4,30 @@ from __future__ import annotations
 
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from gpukit.blocks import Layout, ValueRange, split_rows
 from gpukit.config import settings
 from gpukit.engine.budget import CountsSize
 from gpukit.engine.loading import Load
-from gpukit.units import format_bytes
+from gpukit.engine.passes import CLUSTER
+from gpukit.engine.residency import Residency as Residency
+from gpukit.errors import InputError
 
 if TYPE_CHECKING:
+    from gpukit.backends.cpu.packing import BadEntryError
     from gpukit.backends.protocol import DeviceMemory
     from gpukit.blocks import Block, Receipt, Span
     from gpukit.engine.budget import Budget
+    from gpukit.engine.cluster.placement import Placement
     from gpukit.io.source import Source
 
 #: Every live store. They all draw on the same budgets.
 stores: weakref.WeakSet[Store] = weakref.WeakSet()
-
-
-Place = Literal["disk", "host", "device", "partial"]
-
-
-class WorkerResidency(NamedTuple):
-    """Where one worker's rows are now. See `Residency`."""
-
-    name: str
-    state: Place
-    device_bytes: int
-    host_bytes: int
-
-
-@dataclass(frozen=True)
-class Residency:
-    """Where the counts are now.
-
-    Attributes
-    ----------
-    state
-        "disk", "host", "device", or "partial" when they are spread over more than one of these.
-    device_bytes, host_bytes
-        The packed blocks that gpukit holds. An AnnData's own matrix is not counted.
-    workers
-        On a cluster, the same of each worker that has rows, with its `name`. The bytes add up.
-    """
-
-    state: Place
-    device_bytes: int
-    host_bytes: int
-    workers: tuple[WorkerResidency, ...] = ()
-
-    def __str__(self) -> str:
-        held = (self.device_bytes, "on the GPU"), (self.host_bytes, "in host memory")
-        sizes = ", ".join(f"{format_bytes(size)} {place}" for size, place in held if size)
-        return f"{self.state} ({sizes})" if sizes else self.state
 
 
 class Shelf:
@@ -101,8 +70,12 @@ class Store:
     #: What makes a block of this kind of source.
     load_type: type[Load] = Load
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, first_row: int = 0) -> None:
         self.source = source
+        #: On a worker, where its share begins in the whole source.
+        self.first_row = first_row
+        #: On the driver of a cluster, which worker has which rows.
+        self.placement: Placement | None = None
         self.chunk_size = 0
         self.receipts: dict[int, Receipt] = {}
         self.device, self.host = Shelf(), Shelf()
@@ -122,6 +95,8 @@ class Store:
     @property
     def residency(self) -> Residency:
         """Where the counts are now."""
+        if self.placement and (on_workers := self.placement.residency()):
+            return on_workers
         in_memory, blocks = self.source.matrix.in_memory, len(self._spans or ()) or -1
         state: Any = "host" if in_memory else "disk"
         if self.device.blocks:
@@ -200,11 +175,43 @@ class Store:
         receipts = [self.receipts[number] for number in range(len(self.spans()))]
         entries = [span.entries for span in self.spans()]
         stored = sum(n * it.layout.dtype.itemsize for n, it in zip(entries, receipts, strict=True))
-        self._measured = sum(entries), max(stored / max(sum(entries), 1), 4)
-        self.values = ValueRange.union(receipt.values for receipt in receipts)
+        self.note_contents(sum(entries), stored, ValueRange.union(it.values for it in receipts))
+
+    def note_contents(self, entries: int, stored_bytes: float, values: ValueRange) -> None:
+        """Take what a pass has found, here or on a cluster."""
+        self._measured, self.values = (entries, max(stored_bytes / max(entries, 1), 4)), values
+
+    def remembers(self, backend: str, key: Any) -> bool:
+        """Say whether the next step would be spared the pass for a result."""
+        return (backend if settings.client is None else CLUSTER, key) in self.remembered
+
+    def blame(self, error: BadEntryError) -> Exception:
+        """Return the error for an entry that no block can hold. Only the driver knows names."""
+        source, n_vars = self.source, self.source.matrix.shape[1]
+        if not hasattr(source, "obs"):
+            return type(error)(self.first_row + error.row, error.gene, error.value)
+        where = f"cell {source.obs.index[error.row]!r} (row {error.row:,}) of {source.label}"
+        if not 0 <= error.gene < n_vars:
+            return InputError(
+                f"In {where}, an entry has gene index {error.gene:,}, but there are "
+                f"{n_vars:,} genes. The matrix is damaged: write it again from its origin."
+            )
+        what, remedy = "infinity", "Remove or replace such values."
+        if np.isnan(error.value):
+            what, remedy = "NaN", "If it comes from an outer join, join with fill_value=0."
+        return InputError(f"In {where}, gene {source.var.index[error.gene]!r} is {what}. {remedy}")
+
+    def changed(self, span: Span) -> InputError:
+        """Return the error for rows that read differently the second time."""
+        return InputError(
+            f"{span} of {self.source.label} are not what they were when first read. "
+            "If it was changed on purpose, open it again; otherwise check its storage."
+        )
 
     def release(self) -> None:
         """Let every block go. They are read again when needed."""
+        if self.placement:
+            self.placement.release()
         self.host.clear()
         self.device.clear()
         if self.device.memory is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gpukit.backends.protocol import SETS_AT_ONCE
+from gpukit.engine.passes import joined, summed
 from gpukit.engine.selection import BlockRows
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.blocks import Block
+    from gpukit.engine.passes import Passes
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.selection import Selection
     from gpukit.engine.values import Values
@@ -102,19 +104,68 @@ class _ByGene:
         if len(rows := self._rows.within(block)):
             self._backend.gene_totals(block, rows, self._sums)
 
-    def totals(self) -> Totals:
-        detected, coarse, fine = self._backend.to_host(self._sums)
-        return Totals(detected.astype(np.int64), coarse + fine)
+    def sums(self) -> NDArray[np.float64]:
+        return self._backend.to_host(self._sums)
 
 
 def survey(
-    counts: Counts,
+    counts: Passes,
     cells: Selection,
     genes: Selection,
     sets: Sequence[NDArray[np.bool_]],
     tops: Sequence[int],
 ) -> Survey:
     """Sum every cell over `genes`, over `sets` of them and over its top ones, and every gene."""
+    shares = counts.each(_survey_share, cells, genes=genes, sets=sets, tops=tops)
+    by_cell, by_gene, in_sets, in_top = zip(*shares, strict=True)
+    return Survey(
+        _remember(counts, ("cells", genes), lambda: _of_cells(by_cell)),
+        _remember(counts, ("genes", cells), lambda: _of_genes(by_gene)),
+        [joined(parts) for parts in zip(*in_sets, strict=True)],
+        [joined(parts) for parts in zip(*in_top, strict=True)],
+    )
+
+
+def cell_totals(counts: Passes, genes: Selection) -> Totals:
+    """Sum every cell's counts over these genes."""
+    key = "cells", genes
+    return _remember(counts, key, lambda: _of_cells(counts.each(_sum_cells, genes=genes)))
+
+
+def gene_totals(counts: Passes, cells: Selection) -> Totals:
+    """Sum every gene's counts over these cells."""
+    return _remember(counts, ("genes", cells), lambda: grouped_totals(counts, [cells])[0])
+
+
+def gene_moments(counts: Passes, cells: Selection, values: Values) -> Moments:
+    """Take every gene's moments over these cells."""
+    key = "moments", cells, values
+    return _remember(counts, key, lambda: grouped_moments(counts, [cells], values)[0])
+
+
+def grouped_moments(
+    counts: Passes,
+    groups: Sequence[Selection],
+    values: Values,
+    ceilings: NDArray[np.float64] | None = None,
+) -> list[Moments]:
+    """Take every gene's moments over each group of cells, with a row of `ceilings` for each."""
+    sums = summed(counts.each(_sum_moments, list(groups), values, ceilings=ceilings))
+    return [Moments(len(group), *pair) for group, pair in zip(groups, sums, strict=True)]
+
+
+def grouped_totals(counts: Passes, groups: Sequence[Selection]) -> list[Totals]:
+    """Sum every gene's counts over each group of cells."""
+    return [_of_genes(parts) for parts in zip(*counts.each(_sum_genes, list(groups)), strict=True)]
+
+
+def _survey_share(
+    counts: Counts,
+    cells: Selection,
+    genes: Selection,
+    sets: Sequence[NDArray[np.bool_]],
+    tops: Sequence[int],
+) -> tuple[Totals, NDArray[Any], list[NDArray[Any]], list[NDArray[Any]]]:
     backend, starts = counts.backend, range(0, max(len(sets), 1), SETS_AT_ONCE)
     by_cell = [_ByCell(counts, genes, sets[start : start + SETS_AT_ONCE]) for start in starts]
     by_gene, in_top = _ByGene(counts, cells), [backend.xp.empty(counts.n_obs) for _ in tops]
@@ -124,37 +175,32 @@ def survey(
             group.add(block)
         for top, sums in zip(tops, in_top, strict=True):
             backend.top_sums(block, by_cell[0].flags, top, sums)
-    return Survey(
-        _remember(counts, ("cells", genes), by_cell[0].totals),
-        _remember(counts, ("genes", cells), by_gene.totals),
+    return (
+        by_cell[0].totals(),
+        by_gene.sums(),
         [sums for group in by_cell for sums in group.in_sets()],
         [backend.to_host(sums) for sums in in_top],
     )
 
 
-def cell_totals(counts: Counts, genes: Selection) -> Totals:
-    """Sum every cell's counts over these genes."""
-    return _remember(counts, ("cells", genes), lambda: _run(counts, _ByCell(counts, genes)))
+def _sum_cells(counts: Counts, genes: Selection) -> Totals:
+    by_cell = _ByCell(counts, genes)
+    for block in counts.blocks():
+        by_cell.add(block)
+    return by_cell.totals()
 
 
-def gene_totals(counts: Counts, cells: Selection) -> Totals:
-    """Sum every gene's counts over these cells."""
-    return _remember(counts, ("genes", cells), lambda: _run(counts, _ByGene(counts, cells)))
+def _sum_genes(counts: Counts, groups: Sequence[Selection]) -> list[NDArray[np.float64]]:
+    by_group = [_ByGene(counts, group) for group in groups]
+    for block in counts.blocks():
+        for group in by_group:
+            group.add(block)
+    return [group.sums() for group in by_group]
 
 
-def gene_moments(counts: Counts, cells: Selection, values: Values) -> Moments:
-    """Take every gene's moments over these cells."""
-    key = "moments", cells, values
-    return _remember(counts, key, lambda: grouped_moments(counts, [cells], values)[0])
-
-
-def grouped_moments(
-    counts: Counts,
-    groups: Sequence[Selection],
-    values: Values,
-    ceilings: NDArray[np.float64] | None = None,
-) -> list[Moments]:
-    """Take every gene's moments over each group of cells, with a row of `ceilings` for each."""
+def _sum_moments(
+    counts: Counts, groups: Sequence[Selection], values: Values, ceilings: NDArray[Any] | None
+) -> NDArray[np.float64]:
     backend = counts.backend
     readings = [values.on(backend)] * len(groups)
     if ceilings is not None:
@@ -165,28 +211,22 @@ def grouped_moments(
         for number, group in enumerate(by_group):
             if len(rows := group.within(block)):
                 backend.gene_moments(block, rows, readings[number], sums[number])
-    on_host = backend.to_host(sums)
-    return [Moments(len(group), *pair) for group, pair in zip(groups, on_host, strict=True)]
+    return backend.to_host(sums)
 
 
-def grouped_totals(counts: Counts, groups: Sequence[Selection]) -> list[Totals]:
-    """Sum every gene's counts over each group of cells."""
-    by_group = [_ByGene(counts, group) for group in groups]
-    for block in counts.blocks():
-        for group in by_group:
-            group.add(block)
-    return [group.totals() for group in by_group]
+def _of_cells(shares: Sequence[Totals]) -> Totals:
+    return Totals(joined([it.detected for it in shares]), joined([it.total for it in shares]))
 
 
-def _run(counts: Counts, sums: _ByCell | _ByGene) -> Totals:
-    for block in counts.blocks():
-        sums.add(block)
-    return sums.totals()
+def _of_genes(shares: Sequence[NDArray[Any]]) -> Totals:
+    """The coarse parts are added apart from the fine ones, so that their sum stays exact."""
+    detected, coarse, fine = summed(shares)
+    return Totals(detected.astype(np.int64), coarse + fine)
 
 
-def _remember(counts: Counts, key: Any, compute: Callable[[], _Result]) -> _Result:
+def _remember(counts: Passes, key: Any, compute: Callable[[], _Result]) -> _Result:
     """Spare a pass that was just made, as filters and sliders ask the same thing again."""
-    remembered, key = counts.store.remembered, (counts.backend.name, key)
+    remembered, key = counts.store.remembered, (counts.place, key)
     result: _Result = remembered.pop(key) if key in remembered else compute()
     remembered[key] = result
     if len(remembered) > _REMEMBERED:

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.backends.protocol import Columns
+from gpukit.engine.passes import joined, summed
 from gpukit.engine.selection import selected_rows
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import Array
+    from gpukit.engine.passes import Passes
     from gpukit.engine.pipeline import Counts
     from gpukit.engine.selection import Selection
     from gpukit.engine.values import Values
@@ -43,23 +45,55 @@ def tile_rows(n_cells: int, n_genes: int, backend: str) -> int:
 class Tiled:
     """A cells-by-genes matrix Z that is never made whole."""
 
-    counts: Counts
+    counts: Passes
     cells: Selection
     genes: Selection
     values: Values
     #: A row for each gene: shift, gain, low, high.
     affine: NDArray[np.float64]
 
-    def gram(self) -> tuple[Array, Array]:
-        """Return the lower triangle of Z'Z, and the column sums of Z, on the backend."""
-        size, width = len(self.genes), tile_width(len(self.genes))
-        gram = self.counts.backend.xp.zeros((width, width))
-        for tile in self._tiles():
-            self.counts.backend.add_gram(tile, gram)
-        return gram[:size, :size], gram[size, :size]
+    def gram(self) -> Array:
+        """Return the lower triangle of Z'Z, and in the row after it the column sums of Z."""
+        return summed(self._each(_Share.gram))
 
     def gram_times(self, vectors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], float]:
         """Return Z'Z times `vectors`, the column sums of Z, and the sum of its squares."""
+        products, sums, squares = zip(*self._each(_Share.gram_times, vectors), strict=True)
+        return summed(products), summed(sums), sum(squares)
+
+    def times(self, vectors: NDArray[Any], offsets: NDArray[Any]) -> NDArray[np.float32]:
+        """Return Z times `vectors`, plus `offsets`, in the order of the cells."""
+        scores = joined(self._each(_Share.times, vectors, offsets))
+        ordered: NDArray[np.float32] = self.cells.from_sorted(scores)
+        return ordered
+
+    def _each(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
+        genes, affine = self.genes, self.affine
+
+        def work(counts: Counts, cells: Selection, values: Values) -> Any:
+            return method(_Share(counts, cells, genes, values, affine), *arguments)
+
+        return self.counts.each(work, self.cells, self.values)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """The rows of a `Tiled` that are in this process, in the source's order. There may be none."""
+
+    counts: Counts
+    cells: Selection
+    genes: Selection
+    values: Values
+    affine: NDArray[np.float64]
+
+    def gram(self) -> Array:
+        width = tile_width(len(self.genes))
+        gram = self.counts.backend.xp.zeros((width, width))
+        for tile in self._tiles():
+            self.counts.backend.add_gram(tile, gram)
+        return gram
+
+    def gram_times(self, vectors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], float]:
         backend, size = self.counts.backend, len(self.genes)
         weights = np.zeros((tile_width(size), vectors.shape[1] + 1), np.float32)
         weights[:size, :-1], weights[size, -1] = vectors, 1
@@ -72,7 +106,8 @@ class Tiled:
         return on_host[:size, :-1], on_host[:size, -1], float(squares)
 
     def times(self, vectors: NDArray[Any], offsets: NDArray[Any]) -> NDArray[np.float32]:
-        """Return Z times `vectors`, plus `offsets`, in the order of the cells."""
+        if not len(self.cells):
+            return np.empty((0, vectors.shape[1]), np.float32)
         backend, size = self.counts.backend, len(self.genes)
         weights = np.zeros((tile_width(size), vectors.shape[1]), np.float32)
         weights[:size], weights[size] = vectors, offsets
@@ -87,10 +122,11 @@ class Tiled:
             if held == capacity or done + held == len(scores):
                 backend.to_host(waiting[:held], scores[done : done + held])
                 done, held = done + held, 0
-        ordered: NDArray[np.float32] = self.cells.from_sorted(scores)
-        return ordered
+        return scores
 
     def _tiles(self) -> Iterator[Array]:
+        if not len(self.cells):
+            return
         backend, size = self.counts.backend, len(self.genes)
         shift, gain, low, high = self.affine.T
         background = np.zeros(tile_width(size), np.float32)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +31,14 @@ class Values:
             for array in (self.factors, self.thresholds)
         )
         return Reading(factors, self.log_gain, self.exp_gain, thresholds=thresholds)
+
+    def within(self, start: int, stop: int) -> Values:
+        """Return the values of some rows, counted from `start`."""
+        factors, thresholds = (
+            None if array is None else array[start:stop]
+            for array in (self.factors, self.thresholds)
+        )
+        return replace(self, factors=factors, thresholds=thresholds)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Values) and all(

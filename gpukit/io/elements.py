@@ -32,7 +32,38 @@ def hdf5_matrix(path: Path, request: Request, place: str) -> Matrix:
             place = "raw.X"
         if place not in file:
             raise InputError(f"There is no {place} in {path}.")
-        return element_matrix(file[place], str(path), request)
+        matrix = element_matrix(file[place], str(path), request)
+    matrix.reopen = request.opener(partial(hdf5_matrix, path, place=place))
+    return matrix
+
+
+def zarr_matrix(path: Path, place: str, request: Request) -> Matrix:
+    """Describe the matrix at a place in a folder or a zip file."""
+    import zarr
+    from zarr.storage import LocalStore, ZipStore
+
+    with reading(str(path)):
+        path.stat()
+        store = ZipStore(path, mode="r") if path.is_file() else LocalStore(path, read_only=True)
+        element = zarr.open(store, mode="r", path=place)
+        if not hasattr(element, "dtype"):
+            # Consolidated metadata goes stale when an element is rewritten in place.
+            element = zarr.open_group(store, mode="r", path=place, use_consolidated=False)
+        return handle_matrix(element, str(path), request)
+
+
+def handle_matrix(element: Any, label: str, request: Request) -> Matrix:
+    """Describe an element that is open already, with its way back if that is in a file."""
+    matrix = element_matrix(element, label, request)
+    if _storage(element) is hdf5:
+        file = element.file
+        if file.mode == "r" and file.driver == "sec2":
+            path = Path(file.filename).absolute()
+            matrix.reopen = request.opener(partial(hdf5_matrix, path, place=element.name))
+    elif (kind := type(element.store).__name__) in {"LocalStore", "ZipStore"}:
+        path = Path(element.store.root if kind == "LocalStore" else element.store.path).absolute()
+        matrix.reopen = request.opener(partial(zarr_matrix, path, element.path))
+    return matrix
 
 
 def element_matrix(element: Any, label: str, request: Request) -> Matrix:

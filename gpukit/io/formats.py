@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from gpukit.io.faults import reading
 from gpukit.io.request import Request
 from gpukit.io.samples.joining import join_samples
 from gpukit.io.samples.naming import as_path, named_samples
-from gpukit.io.source import Source
+from gpukit.io.source import Matrix, Source
 from gpukit.io.tables import reader as tables
 from gpukit.io.tenx import hdf5 as tenx_hdf5
 from gpukit.io.tenx import market
@@ -98,9 +99,20 @@ def _find_format(given: Path, request: Request) -> _Input:
 
     def open_path() -> Source:
         with reading(str(path)):
-            return replace(kind.open(path, request), location=str(given))
+            source = kind.open(path, request)
+        # A table has been parsed by now, which takes longer than sending its rows.
+        if source.matrix.reopen is None and kind.open is not tables.open_table:
+            source.matrix.reopen = request.opener(partial(_matrix_of, kind.open, path))
+        return replace(source, location=str(given))
 
     return _Input(f"{path} ({kind.name})", kind.takes, open_path)
+
+
+def _matrix_of(
+    open_file: Callable[[Path, Request], Source], path: Path, request: Request
+) -> Matrix:
+    with reading(str(path)):
+        return open_file(path, request).matrix
 
 
 def _refuse_unused(request: Request, inputs: Collection[_Input]) -> None:

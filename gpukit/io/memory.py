@@ -12,19 +12,19 @@ import numpy as np
 from gpukit.errors import InputError
 from gpukit.io.annotations import own
 from gpukit.io.arrays.base import MemoryArray
-from gpukit.io.arrays.dask_tiles import DaskTiles
 from gpukit.io.arrays.tiles import MemoryTiles
-from gpukit.io.elements import element_matrix, hdf5_matrix
+from gpukit.io.elements import handle_matrix, hdf5_matrix
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape, check_values
 from gpukit.io.matrices.csc import csc_matrix
 from gpukit.io.matrices.csr import CsrMatrix
+from gpukit.io.matrices.lazy import LazyMatrix
 from gpukit.io.matrices.sorting import Room
 from gpukit.io.matrices.tiled import TiledMatrix
 from gpukit.io.request import Request
 from gpukit.io.selection import RAW, other_places
 from gpukit.io.source import Matrix, Source
-from gpukit.io.watch import watch_arrays, watch_dense, watch_nothing
+from gpukit.io.watch import watch_arrays, watch_dense
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -96,11 +96,11 @@ def _matrix(value: Any, label: str, request: Request) -> Matrix:
         return _dense_matrix(value, label)
     library = type(value).__module__.partition(".")[0]
     if hasattr(value, "dask"):
-        return TiledMatrix(label, DaskTiles(value), watch_nothing)
+        return LazyMatrix(label, value)
     if library in {"h5py", "zarr"}:
-        return element_matrix(value, label, request)
+        return handle_matrix(value, label, request)
     if library == "anndata" and hasattr(value, "group"):
-        return element_matrix(value.group, label, request)
+        return handle_matrix(value.group, label, request)
     raise InputError(
         f"The matrix of {label} is a {library} {type(value).__name__}, which gpukit cannot read. "
         "Convert it to a NumPy or SciPy array."

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from gpukit.errors import InputError
 from gpukit.io.selection import Selection
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpukit.io.source import Matrix, Opener
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "use_raw": (True, False),
@@ -52,3 +58,11 @@ class Request:
             for item, value in given
             if value != item.default and item.name != "host_bytes"
         }
+
+    def opener(self, open_matrix: Callable[..., Matrix]) -> Opener:
+        """Return `open_matrix(request=self)` for a process with memory of its own."""
+        return partial(_open_with, open_matrix, self)
+
+
+def _open_with(open_matrix: Callable[..., Matrix], request: Request, host_bytes: int) -> Matrix:
+    return open_matrix(request=replace(request, host_bytes=host_bytes))

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterator, Mapping, Sequence
     from pathlib import Path
 
     import numpy as np
     import pandas as pd
     from numpy.typing import NDArray
+
+    #: Can be pickled, and opens a matrix in another process that has so many bytes of host memory.
+    Opener = Callable[[int], "Matrix"]
+    #: The arrays of some rows.
+    Piece = tuple[NDArray[Any], ...]
 
 
 class Matrix(ABC):
@@ -29,6 +35,8 @@ class Matrix(ABC):
     held_bytes: int = 0
     #: Sentences for the plan, about costs of reading that its numbers do not show.
     notes: tuple[str, ...] = ()
+    #: Opens all of it again, if it is in a file.
+    reopen: Opener | None = None
 
     @abstractmethod
     def offsets(self) -> NDArray[np.int64]:
@@ -64,6 +72,37 @@ class Matrix(ABC):
     @abstractmethod
     def check_unchanged(self) -> None:
         """Raise `InputError` if a quick look shows that the storage changed since it was opened."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The shape, and a digest of the sample."""
+        from gpukit.io.matrices.window import fingerprint
+
+        return fingerprint(self.shape, self.sample_values())
+
+    def opener(self, start: int, stop: int) -> Opener | None:
+        """Return the way to these rows for another process; None if it must be sent `pieces`."""
+        from gpukit.io.matrices.window import reopened_rows
+
+        return self.reopen and partial(reopened_rows, self.reopen, self.fingerprint, start, stop)
+
+    def window(self, start: int, stop: int) -> Matrix:
+        """Return these rows as a matrix."""
+        from gpukit.io.matrices.window import RowWindow
+
+        return RowWindow(self, start, stop)
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[range, Piece]]:
+        """Yield these rows in pieces that can be pickled."""
+        from gpukit.io.matrices.carried import csr_pieces
+
+        return csr_pieces(self, start, stop)
+
+    def joiner(self, label: str) -> Callable[[Sequence[Piece]], Matrix]:
+        """Return what makes a matrix of such pieces in another process."""
+        from gpukit.io.matrices.carried import carried_matrix
+
+        return partial(carried_matrix, label, self.shape[1])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from gpukit.errors import InputError
-from gpukit.io.elements import element_matrix
+from gpukit.io.elements import handle_matrix
 from gpukit.io.faults import reading
 from gpukit.io.request import Request
 from gpukit.io.source import Matrix, Source
@@ -36,7 +36,7 @@ def open_zarr(path: Path, request: Request) -> Source:
 
     def open_matrix(place: str) -> Matrix:
         with reading(str(path)):
-            return element_matrix(root[place], str(path), request)
+            return handle_matrix(root[place], str(path), request)
 
     return open_stored(root, path, request, open_matrix, lambda: read_zarr(root))
 

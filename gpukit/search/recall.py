@@ -11,7 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gpukit.backends.protocol import Array, Backend
+    from gpukit.backends.protocol import Array, Backend, Portion
 
 _log = logging.getLogger("gpukit")
 _SAMPLE = 2000
@@ -22,33 +22,38 @@ _TIE = 1e-6
 
 
 def approximate_neighbors(
-    backend: Backend, points: Array, count: int, min_recall: float, seed: int
-) -> tuple[Array, Array, float]:
-    """Return ids, distances, and their recall on cells that had no part in choosing the effort."""
+    backend: Backend, points: Array, count: int, min_recall: float, seed: int, portion: Portion
+) -> tuple[NDArray[Any] | None, Array, Array, float]:
+    """Return a portion's rows (None for all), ids and distances, and their recall.
+
+    That is measured on cells that had no part in choosing the effort.
+    """
     # A stream of its own, or the sample would be the very cells that the lists were fitted to.
     rng, size = np.random.default_rng([seed, 1]), len(points)
 
-    def exact_sample() -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        rows = rng.choice(size, min(size, _SAMPLE), replace=False)
-        ids, distances = backend.nearest(points, count, rows)
-        return rows, backend.to_host(ids), backend.to_host(distances)
+    def exact_sample(among: NDArray[Any] | None) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        choices = size if among is None else len(among)
+        picks = rng.choice(choices, min(choices, _SAMPLE), replace=False)
+        ids, distances = backend.nearest(points, count, picks if among is None else among[picks])
+        return picks, backend.to_host(ids), backend.to_host(distances)
 
     search = backend.list_search(points, count, seed)
-    rows, true_ids, true_distances = exact_sample()
+    rows, true_ids, true_distances = exact_sample(None)
     # A cell with a whole list of copies finds some at once, though not these very ones.
     efforts = np.where(true_distances[:, -1:] == 0, 1, search.efforts(rows, true_ids, min_recall))
     effort = _least_effort(efforts, min_recall)
+    own = None if portion.is_whole else search.rows(portion)
     while True:
-        rows, _, true_distances = exact_sample()
-        ids, distances = search.run(effort)
-        found = backend.to_host(distances[backend.asarray(rows)])
+        picks, _, true_distances = exact_sample(own)
+        ids, distances = search.run(effort, portion)
+        found = backend.to_host(distances[backend.asarray(picks)])
         recall = float((found <= true_distances[:, -1:] * (1 + _TIE)).mean())
         _log.debug("effort %d gave recall %.4f", effort, recall)
         if recall >= min_recall:
-            return ids, distances, recall
+            return own, ids, distances, recall
         del ids, distances
         if effort >= size:
-            return *backend.nearest(points, count, None), 1.0
+            return own, *backend.nearest(points, count, own), 1.0
         effort += (effort + 1) // 2
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from gpukit.blocks import ValueRange
     from gpukit.engine.budget import Footprint, Spread
-    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.passes import Passes
     from gpukit.engine.selection import Selection
     from gpukit.steps.state import Axis, Basis, Key, State
 
@@ -40,7 +40,7 @@ class Tables(Protocol):
 class Scene:
     """What a step works from. It changes none of it."""
 
-    counts: Counts
+    counts: Passes
     state: State
     tables: Tables
     #: What was read that the user made, and a script therefore cannot.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit.engine.passes import adopt
 from gpukit.errors import InputError, warn
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from gpukit.backends.protocol import Array, Backend
     from gpukit.engine.tiles import Tiled
 
 _MOST_GRAM_GENES = 4096
@@ -53,14 +55,8 @@ def basis_size(count: int, n_genes: int) -> int:
 def leading_spectrum(matrix: Tiled, count: int, *, centre: bool, seed: int) -> Spectrum:
     """Return the `count` largest eigenpairs."""
     cells, genes = len(matrix.cells), len(matrix.genes)
-    backend = matrix.counts.backend
     if forms_gram(cells, genes):
-        gram, sums = matrix.gram()
-        mean = backend.to_host(sums) / cells
-        scatter = _finite(float(gram.trace()) - cells * float(mean @ mean))
-        if centre:
-            gram -= backend.xp.outer(sums, sums / cells)
-        return Spectrum(*backend.top_eigenpairs(gram, count), mean, scatter)
+        return matrix.counts.one(_of_gram, matrix.gram(), cells, genes, count, centre)
 
     mean, scatter = np.zeros(genes), 0.0
 
@@ -73,6 +69,18 @@ def leading_spectrum(matrix: Tiled, count: int, *, centre: bool, seed: int) -> S
 
     start = np.random.default_rng(seed).standard_normal((genes, min(count + _SPARE_VECTORS, genes)))
     return Spectrum(*_block_krylov(multiply, start, count), mean, scatter)
+
+
+def _of_gram(
+    backend: Backend, padded: Array, cells: int, genes: int, count: int, centre: bool
+) -> Spectrum:
+    padded = adopt(backend, padded)
+    gram, sums = padded[:genes, :genes], padded[genes, :genes]
+    mean = backend.to_host(sums) / cells
+    scatter = _finite(float(gram.trace()) - cells * float(mean @ mean))
+    if centre:
+        gram -= backend.xp.outer(sums, sums / cells)
+    return Spectrum(*backend.top_eigenpairs(gram, count), mean, scatter)
 
 
 def _finite(scatter: float) -> float:

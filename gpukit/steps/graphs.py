@@ -43,17 +43,21 @@ def expected_edges(work: Workload, neighbors_key: str | None, obsp: str | None =
 
 def read_graph(
     scene: Scene, neighbors_key: str | None, obsp: str | None = None, *, weighted: bool = True
-) -> tuple[Graph, Key]:
-    """Return symmetric connectivities on the backend, not to be written to, and their key.
+) -> tuple[Any, Key]:
+    """Return connectivities as a SciPy matrix, and their key.
 
     The graph is taken from `obsp` every time. Only reading all of it could show that the user has
     not edited it in place, and that takes as long as sending it.
     """
     from scipy import sparse
 
-    name, backend = obsp or _connectivities_key(scene, neighbors_key), scene.counts.backend
+    name = obsp or _connectivities_key(scene, neighbors_key)
     matrix = sparse.csr_matrix(scene.read("obsp", name, asked_by="obsp"))
-    matrix = matrix if weighted else matrix != 0
+    return matrix if weighted else matrix != 0, ("obsp", name)
+
+
+def symmetric_graph(backend: Backend, matrix: Any, name: str) -> Graph:
+    """Check `obsp[name]` and bring it to a backend, where it is not to be written to."""
     graph = _to_backend(backend, matrix)
     if not (len(graph.weights) and graph.weights.min() >= 0 and 0 < graph.weights.max() < np.inf):
         raise InputError(f"obsp[{name!r}] must have edges, with finite weights and none negative.")
@@ -66,7 +70,7 @@ def read_graph(
         del graph, offsets, indices
         matrix = matrix.astype(np.float32)
         graph = _to_backend(backend, (matrix + matrix.T) / 2)
-    return graph, ("obsp", name)
+    return graph
 
 
 def _connectivities_key(scene: Scene, neighbors_key: str | None) -> str:

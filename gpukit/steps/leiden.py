@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -11,10 +11,13 @@ from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
-from gpukit.steps.graphs import expected_edges, read_graph
+from gpukit.steps.graphs import expected_edges, read_graph, symmetric_graph
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gpukit.backends.protocol import Backend
     from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
 
@@ -57,12 +60,8 @@ class Leiden(Step):
     def run(self, scene: Scene) -> Outcome:
         import pandas as pd
 
-        backend = scene.counts.backend
-        graph, read = read_graph(scene, self.neighbors_key, self.obsp, weighted=self.use_weights)
-        found, modularity = backend.leiden(
-            graph, self.resolution, self.n_iterations, self.random_state
-        )
-        labels = backend.to_host(found)
+        matrix, read = read_graph(scene, self.neighbors_key, self.obsp, weighted=self.use_weights)
+        labels, modularity = scene.counts.one(self._cluster, matrix, read[1])
         sizes = np.bincount(labels)
         by_size = np.argsort(np.argsort(-sizes, kind="stable"))
         cells = scene.state.kept.obs
@@ -77,3 +76,10 @@ class Leiden(Step):
             ("uns", self.key_added): {"params": params, "modularity": modularity},
         }
         return Outcome(scene.state, entries, DATA | {read}, covers=cells)
+
+    def _cluster(self, backend: Backend, matrix: Any, name: str) -> tuple[NDArray[Any], float]:
+        graph = symmetric_graph(backend, matrix, name)
+        found, modularity = backend.leiden(
+            graph, self.resolution, self.n_iterations, self.random_state
+        )
+        return backend.to_host(found), modularity

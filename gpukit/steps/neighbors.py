@@ -10,11 +10,11 @@ import numpy as np
 from gpukit.backends.cuda.shapes import SearchShape
 from gpukit.backends.protocol import Graph
 from gpukit.engine.budget import Footprint
+from gpukit.engine.passes import adopt
 from gpukit.errors import InputError, warn
 from gpukit.search.audit.gate import audit_bytes, check_array
 from gpukit.search.cost import choose_algorithm, search_bytes
-from gpukit.search.points import prepare_points
-from gpukit.search.recall import approximate_neighbors
+from gpukit.search.nearest import Query
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.graphs import graph_keys, graph_to_host
@@ -22,8 +22,6 @@ from gpukit.steps.representation import expected_width, read_representation
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from gpukit.backends.protocol import Array, Backend
     from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
@@ -82,7 +80,7 @@ class Neighbors(Step):
         return replace(work, edges={**work.edges, **edges})
 
     def run(self, scene: Scene) -> Outcome:
-        backend, cells = scene.counts.backend, len(scene.state.kept.obs)
+        counts, cells = scene.counts, len(scene.state.kept.obs)
         if cells < 2:
             raise InputError("One cell has no neighbors.")
         n_neighbors = self.n_neighbors
@@ -92,23 +90,22 @@ class Neighbors(Step):
         given, read = read_representation(scene, self.use_rep, self.n_pcs)
         label = f"obsm[{read[1]!r}]"
         if self._audits:
-            check_array(backend, given, label)
-        ids, distances, quality = self._search(backend, given, n_neighbors - 1, label)
+            counts.one(check_array, given, label)
+        algorithm = self._algorithm(counts.backend_name, *given.shape)
+        how = str(self.metric), algorithm, self.min_recall, self.random_state
+        found = Query(n_neighbors - 1, *how, label).run(counts, given)
+        distances, connectivities = counts.one(_graphs, found.ids, found.distances, self.method)
+        quality = {"algorithm": algorithm, "recall": found.recall}
 
         uns, connectivities_key, distances_key = graph_keys(self.key_added)
         params: dict[str, Any] = {"n_neighbors": n_neighbors}
         for name in ("method", "random_state", "metric", "use_rep", "n_pcs"):
             if getattr(self, name) is not None:
                 params[name] = getattr(self, name)
-        offsets = backend.xp.arange(cells + 1, dtype=np.int64) * (n_neighbors - 1)
         keys = {"connectivities_key": connectivities_key, "distances_key": distances_key}
         entries = {
-            ("obsp", distances_key): graph_to_host(
-                backend, Graph(offsets, ids.ravel(), distances.ravel())
-            ),
-            ("obsp", connectivities_key): graph_to_host(
-                backend, backend.connectivities(ids, distances, self.method)
-            ),
+            ("obsp", distances_key): distances,
+            ("obsp", connectivities_key): connectivities,
             ("uns", uns): {**keys, "params": params, **quality},
         }
         return Outcome(scene.state, entries, DATA | {read})
@@ -123,15 +120,10 @@ class Neighbors(Step):
             return "exact"
         return choose_algorithm(self.algorithm, backend, size, dims)
 
-    def _search(
-        self, backend: Backend, given: NDArray[Any], count: int, label: str
-    ) -> tuple[Array, Array, dict[str, Any]]:
-        points = prepare_points(backend, given, str(self.metric), label)
-        algorithm, recall = self._algorithm(backend.name, *given.shape), 1.0
-        if algorithm == "exact":
-            ids, distances = backend.nearest(points.coordinates, count, None)
-        else:
-            ids, distances, recall = approximate_neighbors(
-                backend, points.coordinates, count, self.min_recall, self.random_state
-            )
-        return ids, points.in_metric(distances), {"algorithm": algorithm, "recall": recall}
+
+def _graphs(backend: Backend, ids: Array, distances: Array, method: str) -> tuple[Any, Any]:
+    """Return the distances and the connectivities of neighbor lists, as SciPy matrices."""
+    ids, distances = adopt(backend, ids), adopt(backend, distances)
+    offsets = backend.xp.arange(len(ids) + 1, dtype=np.int64) * ids.shape[1]
+    lists = graph_to_host(backend, Graph(offsets, ids.ravel(), distances.ravel()))
+    return lists, graph_to_host(backend, backend.connectivities(ids, distances, method))

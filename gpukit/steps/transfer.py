@@ -19,6 +19,7 @@ from gpukit.steps.state import DATA
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.backends.protocol import Backend
     from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
     from gpukit.steps.state import Key
@@ -96,7 +97,7 @@ class TransferLabels(Step):
     def run(self, scene: Scene) -> Outcome:
         import pandas as pd
 
-        backend, reference, place = scene.counts.backend, self.reference, f"obsm[{self.use_rep!r}]"
+        reference, place = self.reference, f"obsm[{self.use_rep!r}]"
         own = _coordinates(scene.read("obsm", self.use_rep, asked_by="use_rep"), place)
         if own.shape[1] != reference.points.shape[1]:
             raise InputError(
@@ -105,14 +106,10 @@ class TransferLabels(Step):
             )
         both = np.concatenate([own, reference.points[reference.labelled]])
         label = f"{place} (with the reference's rows after this dataset's)"
-        points = prepare_points(backend, both, self.metric, label).coordinates
-        approximate, recall = self._is_approximate(backend.name, len(own)), 1.0
-        points = backend.to_host(points) if approximate else points
-        ballot = points[len(own) :], reference.labels.codes, points[: len(own)], self.n_neighbors
-        if approximate:
-            winners, support, recall = indexed_vote(*ballot)
-        else:
-            winners, support = vote(backend, *ballot)
+        approximate = self._is_approximate(scene.counts.backend_name, len(own))
+        winners, support, recall = scene.counts.one(
+            _elect, both, reference.labels.codes, self.n_neighbors, self.metric, label, approximate
+        )
         cells, name = scene.state.kept.obs, self.key_added or f"predicted_{self.key}"
         confidence = (support / self.n_neighbors).astype(np.float32)
         entries: dict[Key, Any] = {
@@ -128,6 +125,22 @@ class TransferLabels(Step):
         if self.algorithm == "auto":
             return index_pays(backend, len(self.reference.labels), cells)
         return self.algorithm == "ivf"
+
+
+def _elect(
+    backend: Backend,
+    both: NDArray[Any],
+    labels: NDArray[Any],
+    count: int,
+    metric: str,
+    label: str,
+    approximate: bool,
+) -> tuple[NDArray[np.int64], NDArray[np.int64], float]:
+    """Have the last rows, which have these labels, vote on the ones before them."""
+    points, own = prepare_points(backend, both, metric, label).coordinates, len(both) - len(labels)
+    points = backend.to_host(points) if approximate else points
+    ballot = points[own:], labels, points[:own], count
+    return indexed_vote(*ballot) if approximate else (*vote(backend, *ballot), 1.0)
 
 
 def _coordinates(stored: Any, label: str) -> NDArray[Any]:

@@ -12,12 +12,13 @@ from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError
 from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
-from gpukit.steps.graphs import expected_edges, read_graph
+from gpukit.steps.graphs import expected_edges, read_graph, symmetric_graph
 from gpukit.steps.state import DATA
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.backends.protocol import Backend
     from gpukit.engine.budget import Spread
     from gpukit.steps.base import Scene, Workload
 
@@ -77,21 +78,21 @@ class Umap(Step):
         return replace(work, widths={**work.widths, self.key_added or "X_umap": self.n_components})
 
     def run(self, scene: Scene) -> Outcome:
-        backend = scene.counts.backend
-        graph, read = read_graph(scene, self.neighbors_key)
+        matrix, read = read_graph(scene, self.neighbors_key)
+        cells = matrix.shape[0]
         a, b = (self.a, self.b) if self.a and self.b else _fit_curve(self.spread, self.min_dist)
         named = self.init_pos if isinstance(self.init_pos, str) else None
         options = UmapOptions(
             *(a, b, self.gamma, self.alpha, self.negative_sample_rate),
-            epochs=self.maxiter or (500 if graph.size <= 10_000 else 200),
+            epochs=self.maxiter or (500 if cells <= 10_000 else 200),
             seed=self.random_state,
-            spectral=named == "spectral" and graph.size > self.n_components + 2,
+            spectral=named == "spectral" and cells > self.n_components + 2,
         )
         if options.spectral:
-            start = self._principal_axes(scene, graph.size)
+            start = self._principal_axes(scene, cells)
         else:
-            start = self._random(graph.size) if named in _STARTS else self._given(scene, graph.size)
-        embedding = backend.to_host(backend.embed(graph, start, options))
+            start = self._random(cells) if named in _STARTS else self._given(scene, cells)
+        embedding = scene.counts.one(_embed, matrix, read[1], start, options)
 
         params = {"a": a, "b": b, **({"random_state": options.seed} if options.seed else {})}
         obsm, uns = (self.key_added,) * 2 if self.key_added else ("X_umap", "umap")
@@ -130,6 +131,12 @@ class Umap(Step):
         if start.shape != shape or start.dtype.kind not in "iuf" or not np.isfinite(start).all():
             raise InputError(f"init_pos must be finite numbers of shape {shape}.")
         return np.array(start, np.float32, order="C")
+
+
+def _embed(
+    backend: Backend, matrix: Any, name: str, start: NDArray[Any], options: UmapOptions
+) -> NDArray[Any]:
+    return backend.to_host(backend.embed(symmetric_graph(backend, matrix, name), start, options))
 
 
 def _fit_curve(spread: float, min_dist: float) -> tuple[float, float]:

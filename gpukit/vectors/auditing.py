@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 from gpukit.engine.budget import Footprint
 from gpukit.search.audit import diagnosis, gate
-from gpukit.search.audit.survey import BYTES_A_ROW
+from gpukit.search.audit.survey import BYTES_A_ROW, merge_surveys, take_survey
 from gpukit.vectors.rows import Job
 
 if TYPE_CHECKING:
+    from gpukit.engine.passes import Passes
+    from gpukit.engine.pipeline import Counts
     from gpukit.search.audit.report import Audit
-    from gpukit.vectors.rows import Rows
+    from gpukit.search.audit.survey import Survey
+    from gpukit.vectors.rows import Rows, View
 
 
 def job(rows: Rows) -> Job:
@@ -21,7 +24,16 @@ def job(rows: Rows) -> Job:
 
 def audit(rows: Rows) -> Audit:
     """Make the pass."""
-    return rows.run(job(rows), lambda counts: diagnosis.audit(counts.backend, rows.tall(counts)))
+
+    def work(counts: Passes) -> Audit:
+        survey = merge_surveys(counts.each(_survey, view=rows.view))
+        return diagnosis.diagnose(survey, rows.label, rows.dtype)
+
+    return rows.spread(job(rows), work)
+
+
+def _survey(counts: Counts, view: View) -> Survey:
+    return take_survey(counts.backend, view.tall(counts))
 
 
 def check(rows: Rows) -> None:

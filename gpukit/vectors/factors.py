@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.engine.pipeline import Counts
-    from gpukit.vectors.rows import Rows
+    from gpukit.vectors.rows import Rows, View
 
 QR, SVD = Job("qr", runs_on="rows"), Job("svd", runs_on="rows")
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -55,28 +55,32 @@ def svd(rows: Rows, k: int) -> tuple[Rows, NDArray[Any], NDArray[Any]]:
 
 def _triangle(rows: Rows, job: Job) -> NDArray[Any]:
     """Return R, with no negative number on its diagonal."""
-
-    def fold(counts: Counts) -> NDArray[Any]:
-        xp, width = counts.backend.xp, rows.shape[1]
-        triangle = None
-        for start, stored in rows.tiles(counts):
-            tile = stored.astype(np.float64, copy=False)
-            if not math.isfinite(largest := float(xp.abs(tile).max())):
-                row = start + int(np.isfinite(counts.backend.to_host(tile)).all(axis=1).argmin())
-                raise InputError(
-                    f"{job.name} needs finite values, but row {row:,} of {rows.label} has NaN or "
-                    "infinity. audit() counts such rows."
-                )
-            if largest:
-                triangle = xp.eye(width) * (largest * _FLOOR) if triangle is None else triangle
-                triangle = xp.linalg.qr(xp.concatenate([triangle, tile]), mode="r")
-        return np.zeros((width, width)) if triangle is None else counts.backend.to_host(triangle)
-
-    triangle = np.triu(rows.run(job, fold))
+    shares = rows.spread(job, lambda counts: counts.each(_fold, view=rows.view, name=job.name))
+    triangle = np.triu(shares[0])
+    for share in shares[1:]:
+        triangle = np.linalg.qr(np.concatenate([triangle, np.triu(share)]), mode="r")
     if not np.isfinite(triangle).all():
         raise InputError(f"The norms of {rows.label} are too large for float64. Scale it down.")
     triangle[triangle.diagonal() < 0] *= -1
     return triangle
+
+
+def _fold(counts: Counts, view: View, name: str) -> NDArray[Any]:
+    """Return the triangle of a share."""
+    xp, width = counts.backend.xp, view.width
+    triangle = None
+    for start, stored in view.tiles(counts):
+        tile = stored.astype(np.float64, copy=False)
+        if not math.isfinite(largest := float(xp.abs(tile).max())):
+            row = start + int(np.isfinite(counts.backend.to_host(tile)).all(axis=1).argmin())
+            raise InputError(
+                f"{name} needs finite values, but row {counts.store.first_row + row:,} of "
+                f"{view.label} has NaN or infinity. audit() counts such rows."
+            )
+        if largest:
+            triangle = xp.eye(width) * (largest * _FLOOR) if triangle is None else triangle
+            triangle = xp.linalg.qr(xp.concatenate([triangle, tile]), mode="r")
+    return np.zeros((width, width)) if triangle is None else counts.backend.to_host(triangle)
 
 
 def _left_vectors(rows: Rows, job: Job, values: NDArray[Any], right: NDArray[Any]) -> Projection:

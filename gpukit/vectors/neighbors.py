@@ -10,10 +10,10 @@ import numpy as np
 
 from gpukit.backends.cuda.shapes import SearchShape
 from gpukit.engine.budget import Footprint
+from gpukit.engine.passes import joined
 from gpukit.errors import InputError
 from gpukit.search.cost import choose_algorithm, search_bytes
-from gpukit.search.points import prepare_points
-from gpukit.search.recall import approximate_neighbors
+from gpukit.search.nearest import Query
 from gpukit.steps import checks
 from gpukit.steps.neighbors import MOST_NEIGHBORS
 from gpukit.vectors.rows import Job
@@ -21,8 +21,9 @@ from gpukit.vectors.rows import Job
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.engine.passes import Passes
     from gpukit.engine.pipeline import Counts
-    from gpukit.vectors.rows import Rows
+    from gpukit.vectors.rows import Rows, View
 
 _log = logging.getLogger("gpukit")
 _MOST_ROWS = 2**31 - 1
@@ -54,41 +55,29 @@ class NeighborSearch:
         """What the search holds."""
         return Job("neighbors", self._footprint, computes=False, runs_on="queries")
 
-    def run(self, counts: Counts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    def run(self, counts: Passes) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Return distances and ids."""
-        backend, (given, finite) = counts.backend, self._finite_rows(counts)
-        points = prepare_points(backend, given, self.metric, self.rows.label)
-        del given
-        if self._algorithm(backend.name) == "exact":
-            found, gaps = backend.nearest(points.coordinates, self.k, None)
-        else:
-            found, gaps, recall = approximate_neighbors(
-                backend, points.coordinates, self.k, self.min_recall, self.random_state
-            )
-            _log.info("neighbors: the approximate search has a measured recall of %.3f", recall)
-        shape = len(finite), self.k
-        distances, ids = np.full(shape, np.nan, np.float32), np.full(shape, -1, np.int64)
-        distances[finite] = backend.to_host(points.in_metric(gaps))
-        ids[finite] = np.flatnonzero(finite)[backend.to_host(found)]
-        return distances, ids
-
-    def _finite_rows(self, counts: Counts) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Return the rows that have distances, and a mask of which they are."""
-        rows, backend, filled = self.rows, counts.backend, 0
-        given, finite = np.empty(rows.shape, rows.dtype), np.empty(rows.shape[0], bool)
-        for start, tile in rows.tiles(counts):
-            marks = finite[start : start + len(tile)]
-            backend.to_host(backend.xp.isfinite(tile).all(axis=1), marks)
-            copied = backend.to_host(tile, given[filled : filled + len(tile)])
-            if (count := int(marks.sum())) < len(tile):
-                copied[:count] = copied[marks]
-            filled += count
-        if filled <= self.k:
+        shares, label = counts.each(_finite_rows, view=self.rows.view), self.rows.label
+        given, finite = map(joined, zip(*shares, strict=True))
+        del shares
+        if len(given) <= self.k:
             raise InputError(
-                f"Only {filled:,} rows of {rows.label} are free of NaN and infinity, "
+                f"Only {len(given):,} rows of {label} are free of NaN and infinity, "
                 f"too few for k={self.k}."
             )
-        return given[:filled], finite
+        algorithm = self._algorithm(counts.backend_name)
+        query = Query(self.k, self.metric, algorithm, self.min_recall, self.random_state, label)
+        found = query.run(counts, given)
+        del given
+        if algorithm != "exact":
+            _log.info(
+                "neighbors: the approximate search has a measured recall of %.3f", found.recall
+            )
+        shape = len(finite), self.k
+        distances, ids = np.full(shape, np.nan, np.float32), np.full(shape, -1, np.int64)
+        distances[finite] = counts.to_host(found.distances)
+        ids[finite] = np.flatnonzero(finite)[counts.to_host(found.ids)]
+        return distances, ids
 
     def _algorithm(self, backend: str) -> str:
         if self.min_recall == 1:
@@ -102,3 +91,17 @@ class NeighborSearch:
         # The results, and the ids once more in each width while they are renumbered.
         host = max(self.rows.nbytes, 24 * size * self.k) + 16 * size
         return Footprint(0, host + searching) if backend == "cpu" else Footprint(searching, host)
+
+
+def _finite_rows(counts: Counts, view: View) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return the rows of a share that have distances, and a mask of which they are."""
+    backend, filled = counts.backend, 0
+    given, finite = np.empty((counts.n_obs, view.width), view.dtype), np.empty(counts.n_obs, bool)
+    for start, tile in view.tiles(counts):
+        marks = finite[start : start + len(tile)]
+        backend.to_host(backend.xp.isfinite(tile).all(axis=1), marks)
+        copied = backend.to_host(tile, given[filled : filled + len(tile)])
+        if (count := int(marks.sum())) < len(tile):
+            copied[:count] = copied[marks]
+        filled += count
+    return given[:filled], finite

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gpukit.backends.selection import current_backend
+from gpukit.backends.selection import own_backend
+from gpukit.config import settings
 from gpukit.engine.budget import Footprint
+from gpukit.engine.cluster.attach import attached
+from gpukit.engine.dispatch import dispatch
 from gpukit.engine.session import current_budget, engine_lock, execute
 from gpukit.search.tall import Tall
 from gpukit.vectors.store import VectorStore
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
     from gpukit.backends.protocol import Array
     from gpukit.engine.budget import Spread
+    from gpukit.engine.passes import Passes
     from gpukit.engine.pipeline import Counts
     from gpukit.vectors.projection import Projection
 
@@ -41,6 +45,35 @@ class Job:
     #: False where rows are only copied.
     computes: bool = True
     runs_on: Spread = "driver"
+
+
+@dataclass(frozen=True)
+class View:
+    """What `Rows` make of the blocks of a share, in a form that can go to a worker."""
+
+    label: str
+    width: int
+    dtype: np.dtype[Any]
+    projections: tuple[Projection, ...]
+
+    def tiles(self, counts: Counts) -> Iterator[tuple[int, Array]]:
+        """Yield runs of rows on the backend, each after its first's number in the share."""
+        stored: Any = counts.store.source.matrix
+        step, first = _tile_rows(counts.n_vars, counts.backend.name), counts.store.first_row
+        projections = [projection.on(counts.backend) for projection in self.projections]
+        for block in counts.blocks():
+            span = block.span
+            values = block.buffer[: span.entries * stored.dtype.itemsize].view(stored.dtype)
+            values = values.reshape(span.rows, counts.n_vars)
+            for at in range(0, span.rows, step):
+                tile = values[at : at + step]
+                for project in projections:
+                    tile = project(first + span.start + at, tile)
+                yield span.start + at, tile
+
+    def tall(self, counts: Counts) -> Tall:
+        """Return the share's rows."""
+        return Tall(self.label, (counts.n_obs, self.width), self.dtype, partial(self.tiles, counts))
 
 
 @dataclass(frozen=True)
@@ -67,7 +100,7 @@ class Rows:
     def footprint(self, job: Job, backend: str, chunk_size: int) -> Footprint:
         """Return the most that a job holds beside the blocks."""
         size, need = self.store.size, job.holds(backend)
-        tile = 8 * size.n_vars * min(self._tile_rows(backend), size.block_rows(chunk_size))
+        tile = 8 * size.n_vars * min(_tile_rows(size.n_vars, backend), size.block_rows(chunk_size))
         squares = scratch = 0
         if job.computes or self.projections:
             squares = 8 * size.n_vars**2 * (_SQUARE_COPIES + 2 * len(self.projections))
@@ -78,32 +111,36 @@ class Rows:
         return replace(need, device=need.device + scratch + 2**20, host=host)
 
     def run(self, job: Job, work: Callable[[Counts], _Result]) -> _Result:
-        """Make room for the job, and do its work. See `execute`."""
+        """Make room for the job, and do its work in this process. See `execute`."""
+        with engine_lock:
+            return execute(job.name, self.store, partial(self._need_here, job), 0, work)[0]
 
-        def footprint(backend: str) -> Footprint:
-            budget = current_budget(current_backend()[1], 0)
-            return self.footprint(job, backend, self.store.next_chunk_size(backend, budget))
+    def spread(self, job: Job, work: Callable[[Passes], _Result]) -> _Result:
+        """Do the job's work on the cluster, if there is one. See `dispatch`."""
+
+        def footprint(backend: str, _workers: int) -> Footprint:
+            if (roster := attached()) is None:
+                return self._need_here(job, backend)
+            planned = (
+                self.store.size.planned_chunk_size(backend, it.budget) for it in roster.workers()
+            )
+            return self.footprint(job, backend, settings.chunk_size or max(planned))
 
         with engine_lock:
-            return execute(job.name, self.store, footprint, 0, work)[0]
+            return dispatch(job.name, self.store, footprint, 0, work)[0]
+
+    @property
+    def view(self) -> View:
+        """These rows without their store."""
+        return View(self.label, self.shape[1], self.dtype, self.projections)
 
     def tiles(self, counts: Counts) -> Iterator[tuple[int, Array]]:
         """Yield runs of rows on the backend, each after the number of its first. Never write."""
-        stored, step = self.store.source.matrix, self._tile_rows(counts.backend.name)
-        projections = [projection.on(counts.backend) for projection in self.projections]
-        for block in counts.blocks():
-            span = block.span
-            values = block.buffer[: span.entries * stored.dtype.itemsize].view(stored.dtype)
-            values = values.reshape(span.rows, stored.shape[1])
-            for at in range(0, span.rows, step):
-                tile = values[at : at + step]
-                for project in projections:
-                    tile = project(span.start + at, tile)
-                yield span.start + at, tile
+        return self.view.tiles(counts)
 
     def tall(self, counts: Counts) -> Tall:
         """Return the rows for a piece of work that is under way."""
-        return Tall(self.label, self.shape, self.dtype, partial(self.tiles, counts))
+        return self.view.tall(counts)
 
     def gather(self, counts: Counts) -> NDArray[Any]:
         """Return all rows on the host."""
@@ -117,7 +154,11 @@ class Rows:
         """The size of all rows."""
         return self.shape[0] * self.shape[1] * self.dtype.itemsize
 
-    def _tile_rows(self, backend: str) -> int:
-        # A tile that is not tall would spend most of a QR on the triangle that is carried along.
-        width: int = self.store.source.matrix.shape[1]
-        return max(_TILE_ELEMENTS[backend] // width, 4 * width)
+    def _need_here(self, job: Job, backend: str) -> Footprint:
+        budget = current_budget(own_backend()[1], 0)
+        return self.footprint(job, backend, self.store.next_chunk_size(backend, budget))
+
+
+def _tile_rows(width: int, backend: str) -> int:
+    # A tile that is not tall would spend most of a QR on the triangle that is carried along.
+    return max(_TILE_ELEMENTS[backend] // width, 4 * width)

@@ -112,7 +112,13 @@ class VectorStore(Store):
         matrix: DenseMatrix = self.source.matrix
         grain = _piece_rows(matrix) * matrix.shape[1]
         sizes = *matrix.shape, entries, entry_bytes
-        return DenseSize(*sizes, matrix.in_memory, grain=grain, tile_bytes=matrix.tile_bytes)
+        return DenseSize(
+            *sizes,
+            matrix.in_memory,
+            grain=grain,
+            held_bytes=matrix.held_bytes,
+            tile_bytes=matrix.tile_bytes,
+        )
 
     def spans(self) -> list[Span]:
         if self._spans is None:

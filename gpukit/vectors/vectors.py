@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from gpukit.backends.selection import backend_name
 from gpukit.engine.budget import Footprint
+from gpukit.engine.dispatch import working_backend
+from gpukit.engine.pipeline import visit
 from gpukit.engine.session import engine_lock
 from gpukit.errors import DeviceError
 from gpukit.io.vectors.lookup import open_vector_source
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from gpukit.engine.store import Residency
+    from gpukit.engine.residency import Residency
     from gpukit.plan.plan import Plan
     from gpukit.search.audit.report import Audit
 
@@ -107,7 +108,7 @@ class Vectors:
         search = NeighborSearch(self._rows, k, metric, algorithm, min_recall, random_state)
         if checks.flag("check", check):
             auditing.check(self._rows)
-        return self._rows.run(search.job, search.run)
+        return self._rows.spread(search.job, search.run)
 
     def build_index(
         self,
@@ -144,12 +145,12 @@ class Vectors:
 
     def to_device(self) -> Self:
         """Bring the blocks to the GPU now, as far as the budget allows."""
-        if backend_name() != "cuda":
+        if working_backend() != "cuda":
             raise DeviceError(
                 "The backend is the CPU, so there is no device to bring the vectors to."
             )
-        job = Job("to_device", computes=False)
-        self._rows.run(job, lambda counts: sum(1 for _ in counts.blocks()))
+        job = Job("to_device", computes=False, runs_on="rows")
+        self._rows.spread(job, lambda counts: counts.each(visit))
         return self
 
     def release(self) -> Self:

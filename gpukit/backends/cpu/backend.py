@@ -32,6 +32,7 @@ class CpuBackend:
     name = "cpu"
     xp: Any = np
     nearest = staticmethod(search.nearest)
+    nearest_portion = staticmethod(search.nearest_portion)
     connectivities = staticmethod(graph.connectivities)
     is_symmetric = staticmethod(graph.is_symmetric)
     leiden = staticmethod(graph.leiden)

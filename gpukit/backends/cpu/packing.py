@@ -30,6 +30,9 @@ class BadEntryError(Exception):
     gene: int
     value: float
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.row, self.gene, self.value)
+
 
 def pack_rows(
     offsets: NDArray[np.int64],

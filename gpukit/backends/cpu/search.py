@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from gpukit.backends.protocol import Portion
+
 # The libraries rank by expanded squares, which can swap near ties; these few more are re-ranked.
 _SPARE_CANDIDATES = 4
 # Work between two looks for an interrupt, in pairs of points.
@@ -33,6 +35,12 @@ def nearest(points: NDArray[Any], count: int, rows: NDArray[Any] | None) -> tupl
 
     rows = np.arange(len(points)) if rows is None else rows
     return _reranked(points, rows, count, candidates, len(points))
+
+
+def nearest_portion(points: NDArray[Any], count: int, portion: Portion) -> tuple[Any, Any, Any]:
+    """Return the rows of a portion, and their exact neighbors."""
+    rows = np.arange(portion.number, len(points), portion.of)
+    return rows, *nearest(points, count, rows)
 
 
 class CpuListSearch:
@@ -55,7 +63,10 @@ class CpuListSearch:
         homes = search(self._points[neighbors.ravel()] - self._centre, 1)[1]
         return np.take_along_axis(probed.argsort(axis=1), homes.reshape(neighbors.shape), 1) + 1
 
-    def run(self, effort: int) -> tuple[Any, Any]:
+    def rows(self, portion: Portion) -> NDArray[Any]:
+        return np.arange(portion.number, len(self._points), portion.of)
+
+    def run(self, effort: int, portion: Portion) -> tuple[Any, Any]:
         index = self._index
 
         def candidates(queries: NDArray[Any], width: int, probes: int = effort) -> Any:
@@ -66,9 +77,7 @@ class CpuListSearch:
             return found
 
         scanned = len(self._points) * min(effort, index.nlist) // index.nlist
-        return _reranked(
-            self._points, np.arange(len(self._points)), self._count, candidates, scanned
-        )
+        return _reranked(self._points, self.rows(portion), self._count, candidates, scanned)
 
 
 def _centre(points: NDArray[Any]) -> Any:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from gpukit.backends.protocol import Array, Graph, ListSearch, UmapOptions
+    from gpukit.backends.protocol import Array, Graph, ListSearch, Portion, UmapOptions
 
 _CUDA_ERRORS = (
     cp.cuda.runtime.CUDARuntimeError,
@@ -118,6 +118,11 @@ class CudaBackend(CountKernels):
 
     def nearest(self, points: Array, count: int, rows: NDArray[Any] | None) -> tuple[Array, Array]:
         return search.nearest(self, points, count, rows)
+
+    def nearest_portion(
+        self, points: Array, count: int, portion: Portion
+    ) -> tuple[NDArray[Any], Array, Array]:
+        return search.nearest_portion(self, points, count, portion)
 
     def list_search(self, points: Array, count: int, seed: int) -> ListSearch:
         return CudaListSearch(self, points, count, seed)

@@ -14,7 +14,7 @@ import cupy as cp
 import numpy as np
 
 from gpukit.backends.cuda.kmeans import kmeans
-from gpukit.backends.cuda.search import PROBES, Search, scattered_order
+from gpukit.backends.cuda.search import PROBES, Search, portion_rows, scattered_order
 from gpukit.backends.cuda.shapes import (
     LISTS_RANKED_AT_ONCE,
     LONGEST_LIST,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.cuda.backend import CudaBackend
-    from gpukit.backends.protocol import Array
+    from gpukit.backends.protocol import Array, Portion
 
 # A thread block with more unproved queries than this is searched again, without float16.
 _MOST_UNPROVED = 16
@@ -105,12 +105,17 @@ class CudaListSearch:
         )
         return np.where(remoteness <= self._reach, before + 1, len(self._points))
 
-    def run(self, effort: int) -> tuple[Array, Array]:
+    def rows(self, portion: Portion) -> NDArray[Any]:
+        return portion_rows(self._backend, self._order, portion)
+
+    def run(self, effort: int, portion: Portion) -> tuple[Array, Array]:
         worthwhile = (self._scanned_before < effort) & (self._remoteness <= self._reach)
         n_probed = (worthwhile | (self._scanned_before <= self._count)).sum(axis=1, dtype=cp.int32)
         # A launch lasts as long as its slowest thread block, so like ones go together.
         scanned = (self._scanned_before * worthwhile).max(axis=1)
         by_work = scanned[self._list_of_block].argsort()
+        if not portion.is_whole:
+            by_work = by_work[by_work % portion.of == portion.number]
         del worthwhile
         self._reach = np.inf  # A second run means that the first fell short.
         arrays = self._list_of_block, n_probed, self._probed, self._starts
@@ -122,4 +127,7 @@ class CudaListSearch:
         filled = (self._order >= 0).reshape(unproved.shape).sum(axis=1)
         again = unproved.sum(axis=1) * QUERIES_A_BLOCK > _MOST_UNPROVED * filled
         search.directly(again.repeat(QUERIES_A_BLOCK), probes)
-        return search.ids, search.distances
+        if portion.is_whole:
+            return search.ids, search.distances
+        chosen = self._backend.asarray(self.rows(portion))
+        return search.ids[chosen], search.distances[chosen]

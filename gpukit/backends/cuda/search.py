@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.cuda.backend import CudaBackend
-    from gpukit.backends.protocol import Array
+    from gpukit.backends.protocol import Array, Portion
 
 #: The struct of shortlist.cuh.
 PROBES = np.dtype(
@@ -47,13 +47,15 @@ class Search:
         self.everywhere = np.array((0, 0, 0, 0, 1, len(order)), PROBES)
 
     def on_tensor_cores(self, probes: Any, blocks: Array) -> Array:
-        """Search for every point; return a mask of the places where the result is not proved.
+        """Search for some places; return a mask of those where the result is not proved.
 
-        `blocks` numbers the thread blocks' worth of places, in the order in which to run them.
+        `blocks` numbers their thread blocks' worth of places, in the order in which to run them.
         """
         shape, points, order = self._shape, self._points, self._order
         if shape.dims <= MOST_DIRECT_DIMS:
-            return order >= 0
+            asked = cp.zeros(len(order) // QUERIES_A_BLOCK, cp.bool_)
+            asked[blocks] = True
+            return asked.repeat(QUERIES_A_BLOCK) & (order >= 0)
         centre = robust_centre(self._backend, points)
         exponent = math.frexp(float(_largest_gap(points, centre)))[1]
         gain = np.float32(2.0 ** min(14 - exponent, 100))
@@ -70,8 +72,8 @@ class Search:
         search = kernel("search_tensor.cu", "search_tensor", **constants)
         unproved = cp.zeros(len(order), cp.bool_)
         places = cp.arange(len(order), dtype=cp.int32).reshape(-1, QUERIES_A_BLOCK)[blocks].ravel()
-        with progress.track(len(order)) as advance:
-            for start in range(0, len(order), len(self._lists)):
+        with progress.track(len(places)) as advance:
+            for start in range(0, len(places), len(self._lists)):
                 queries = places[start : start + len(self._lists)]
                 grid = (len(queries) // QUERIES_A_BLOCK,)
                 launch(
@@ -142,8 +144,7 @@ def nearest(
     backend: CudaBackend, points: Array, count: int, rows: NDArray[Any] | None
 ) -> tuple[Array, Array]:
     """Return the exact neighbors of all points, or of some rows."""
-    order = cp.full(SearchShape(len(points), 0, count).padded_size, -1, cp.int32)
-    order[: len(points)] = scattered_order(len(points))
+    order = _places(len(points), count)
     search = Search(backend, points, count, order)
     if rows is None:
         blocks = cp.arange(len(order) // QUERIES_A_BLOCK)
@@ -153,6 +154,31 @@ def nearest(
     wanted[chosen + 1] = True
     search.directly(wanted[order + 1], search.everywhere)
     return search.ids[chosen], search.distances[chosen]
+
+
+def nearest_portion(
+    backend: CudaBackend, points: Array, count: int, portion: Portion
+) -> tuple[NDArray[Any], Array, Array]:
+    """Return the rows of a portion, and their exact neighbors."""
+    order = _places(len(points), count)
+    search = Search(backend, points, count, order)
+    blocks = cp.arange(portion.number, len(order) // QUERIES_A_BLOCK, portion.of)
+    search.directly(search.on_tensor_cores(search.everywhere, blocks), search.everywhere)
+    rows = portion_rows(backend, order, portion)
+    chosen = backend.asarray(rows)
+    return rows, search.ids[chosen], search.distances[chosen]
+
+
+def portion_rows(backend: CudaBackend, order: Array, portion: Portion) -> NDArray[Any]:
+    """Return the rows of a portion, ascending. Portions take thread blocks in turn."""
+    places = backend.to_host(order).reshape(-1, QUERIES_A_BLOCK)[portion.number :: portion.of]
+    return np.sort(places[places >= 0])
+
+
+def _places(size: int, count: int) -> Array:
+    order = cp.full(SearchShape(size, 0, count).padded_size, -1, cp.int32)
+    order[:size] = scattered_order(size)
+    return order
 
 
 def robust_centre(backend: CudaBackend, points: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from gpukit.io.source import Matrix
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from gpukit.io.source import Opener
 
 # The new genes and values, a mask, and the 64-bit indices that NumPy looks up with.
 _BYTES_PER_ENTRY = 21
@@ -69,3 +72,14 @@ class _RemappedMatrix(Matrix):
 
     def check_unchanged(self) -> None:
         self._matrix.check_unchanged()
+
+    def opener(self, start: int, stop: int) -> Opener | None:
+        if inner := self._matrix.opener(start, stop):
+            return partial(_open_remapped, self._label, inner, self._places, self.shape[1])
+        return super().opener(start, stop)
+
+
+def _open_remapped(
+    label: str, inner: Opener, places: NDArray[Any], n_vars: int, host_bytes: int
+) -> Matrix:
+    return _RemappedMatrix(label, inner(host_bytes), places, n_vars)

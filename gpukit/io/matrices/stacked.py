@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from gpukit.io.watch import spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from gpukit.io.source import Opener
 
 # A read across a border holds copies of its parts, and their join.
 _JOINING_BYTES_PER_ENTRY = 24
@@ -92,6 +95,18 @@ class StackedMatrix(Matrix):
         for part in self._parts:
             part.check_unchanged()
 
+    def opener(self, start: int, stop: int) -> Opener | None:
+        """Open only the parts that hold these rows."""
+        edges, openers = self._edges, []
+        for number in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+            part, first = self._parts[number], edges[number]
+            opener = part.opener(max(start - first, 0), min(stop - first, part.shape[0]))
+            part.release_buffers()
+            if opener is None:
+                return None
+            openers.append(opener)
+        return partial(_open_stacked, openers)
+
     def _read_part(self, number: int, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
         part, first, last = self._parts[number], self._edges[number], self._last_read.part
         if last is not None and last is not part:
@@ -99,3 +114,7 @@ class StackedMatrix(Matrix):
             last.release_buffers()
         self._last_read.part = part
         return part.read(max(start - first, 0), min(stop - first, part.shape[0]))
+
+
+def _open_stacked(openers: Sequence[Opener], host_bytes: int) -> Matrix:
+    return StackedMatrix([opener(host_bytes // len(openers)) for opener in openers])

@@ -16,6 +16,7 @@ from gpukit.io.arrays.tiles import TILE_ELEMENTS, Tiles
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import USUAL_READ, WatchedMatrix
 from gpukit.io.matrices.entries import append_to_rows, entries_of, row_counts
+from gpukit.io.matrices.window import TileWindow
 from gpukit.io.watch import Watch, spread
 from gpukit.threads import map_threads
 
@@ -65,6 +66,10 @@ class TiledMatrix(WatchedMatrix):
     def sample_values(self) -> NDArray[Any]:
         """Return the non-zero values of the sample rows."""
         return self._sample[1]
+
+    def window(self, start: int, stop: int) -> TiledMatrix:
+        """Return these rows, whose entries are counted without reading the others."""
+        return TiledMatrix(self._label, TileWindow(self._tiles, start, stop), self._watch)
 
     def release_buffers(self) -> None:
         self._indices, self._values = Buffer(), Buffer()

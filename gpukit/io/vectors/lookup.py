@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import mmap
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -113,7 +114,9 @@ def _stored(array: Any, label: str, *container: Path) -> Part | None:
     reader = hdf5 if isinstance(array, h5py.Dataset) else zarr_chunks
     files = reader.files(array)
     watch = watch_files(label, files)
-    return Part(label, reader.tiles(array), watch, (*container, *files), _address(array, files))
+    unflushed = isinstance(array, h5py.Dataset) and not container and array.file.mode != "r"
+    places = (*container, *files), _address(array, files)
+    return Part(label, reader.tiles(array), watch, *places, is_as_stored=not unflushed)
 
 
 def _address(array: Any, files: list[Path]) -> tuple[Path, str | None] | None:
@@ -143,7 +146,20 @@ def _in_memory(array: NDArray[Any], label: str) -> Part | None:
             raise InputError(f"{label} was changed after it was opened. Open it again.") from None
 
     address = (paths[0].absolute(), None) if paths and paths[0].suffix == ".npy" else None
-    return Part(label, MemoryTiles(array), watch, paths, address, lambda: array)
+    as_stored = address is not None and _maps_whole_file(array, address[0])
+    return Part(label, MemoryTiles(array), watch, paths, address, lambda: array, as_stored)
+
+
+def _maps_whole_file(array: Any, path: Path) -> bool:
+    """Tell a read-only map of a `.npy` file from a slice, another reading, or a private copy."""
+    if array.mode != "r" or not isinstance(array.base, mmap.mmap):
+        return False
+    try:
+        stored = np.load(path, mmap_mode="r")
+    except (OSError, ValueError):
+        return False
+    facts = "shape", "dtype", "strides", "offset"
+    return all(getattr(array, name) == getattr(stored, name) for name in facts)
 
 
 def _refuse_key(key: str | None, label: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from gpukit.errors import InputError
 from gpukit.io.faults import reading
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from pathlib import Path
 
     from numpy.typing import NDArray
 
     from gpukit.io.arrays.tiles import Tiles
+    from gpukit.io.source import Piece
     from gpukit.io.watch import Watch
 
 # Reading this much costs about what a read of one row does.
@@ -37,6 +39,8 @@ class Part:
     address: tuple[Path, str | None] | None = None
     #: Gives the array itself, or a map of its file, if it is stored plainly.
     as_array: Callable[[], NDArray[Any]] | None = None
+    #: False for an array that may be a view of what is at its address, or differ from it.
+    is_as_stored: bool = True
 
     def read_into(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the rows from `start` on."""
@@ -82,6 +86,8 @@ class DenseMatrix:
         #: See `Tiles`.
         self.chunk_rows = max(it.chunk_rows for it in tiles)
         self.tile_bytes = max(it.tile_bytes for it in tiles)
+        #: See `Matrix`, as for the methods at the end.
+        self.held_bytes = 0
 
     def read_into(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the rows from `start` on."""
@@ -115,6 +121,21 @@ class DenseMatrix:
         """Raise `InputError` if a quick look shows that a part changed since it was opened."""
         for part in self.parts:
             part.watch()
+
+    def opener(self, start: int, stop: int) -> Callable[[int], DenseMatrix] | None:
+        from gpukit.io.vectors import sharing
+
+        return sharing.opener(self, start, stop)
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[range, Piece]]:
+        from gpukit.io.vectors import sharing
+
+        return sharing.pieces(self, start, stop)
+
+    def joiner(self, label: str) -> Callable[[Sequence[Piece]], DenseMatrix]:
+        from gpukit.io.vectors import sharing
+
+        return partial(sharing.carried_vectors, label)
 
 
 @dataclass(frozen=True)

@@ -51,14 +51,21 @@ _UNFLUSHED = "Likely cause: an unflushed tail. The writer stopped early, or neve
 
 def audit(backend: Backend, rows: Tall, numbers: NDArray[Any] | None = None) -> Audit:
     """Survey the rows, and say what is wrong with them. A sample's rows have other `numbers`."""
-    survey = take_survey(backend, rows)
+    return diagnose(take_survey(backend, rows), rows.label, rows.dtype, numbers)
+
+
+def diagnose(
+    survey: Survey, label: str, dtype: np.dtype[Any], numbers: NDArray[Any] | None = None
+) -> Audit:
+    """Say what is wrong with rows that have been surveyed."""
+    shape = len(survey.kinds), len(survey.scatter)
     findings = [
         _finding(kind, marks, "rows", numbers, cause)
-        for kind, marks, cause in _row_faults(rows, survey)
+        for kind, marks, cause in _row_faults(survey, dtype)
     ]
     bad_rows, ordinary = sum(it.count for it in findings), int((survey.kinds == ORDINARY).sum())
     if not np.isfinite(survey.scatter).all():
-        return Audit(tuple(findings), math.nan, rows.label, rows.shape, bad_rows)
+        return Audit(tuple(findings), math.nan, label, shape, bad_rows)
 
     variances = np.linalg.eigvalsh(survey.scatter)[::-1].clip(0)
     rank = math.exp(entr(variances / variances.sum()).sum()) if variances[0] else 0.0
@@ -71,16 +78,18 @@ def audit(backend: Backend, rows: Tall, numbers: NDArray[Any] | None = None) -> 
             "cause: a model that collapsed, or a few enormous values."
         )
         findings.append(Finding("collapsed", ordinary, (), message))
-    return Audit(tuple(findings), rank, rows.label, rows.shape, bad_rows)
+    return Audit(tuple(findings), rank, label, shape, bad_rows)
 
 
-def _row_faults(rows: Tall, survey: Survey) -> Iterator[tuple[str, NDArray[Any], str | None]]:
+def _row_faults(
+    survey: Survey, dtype: np.dtype[Any]
+) -> Iterator[tuple[str, NDArray[Any], str | None]]:
     """Yield each kind that is found, its rows, and its cause if that is not the usual one."""
-    size, width = rows.shape
+    size, width = len(survey.kinds), len(survey.scatter)
 
     def is_chance(columns: int, trials: int) -> bool:
         """In few columns of few digits, healthy values coincide."""
-        bits = columns * (np.finfo(rows.dtype).nmant - _CLUSTERING_BITS)
+        bits = columns * (np.finfo(dtype).nmant - _CLUSTERING_BITS)
         return bits < math.log2(trials) + _RARE_BITS
 
     if (marks := survey.kinds == NOT_FINITE).any():

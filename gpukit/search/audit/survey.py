@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit.engine.passes import joined
 from gpukit.search.hashing import row_hashes
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import Array, Backend
@@ -28,6 +31,9 @@ class Survey:
     hashes: NDArray[np.uint64]
     #: Sums of products about the mean.
     scatter: NDArray[Any]
+    #: One of them, and the way from there to their mean. Added up, the two would lose digits.
+    origin: NDArray[Any]
+    offset: NDArray[Any]
 
 
 def take_survey(backend: Backend, rows: Tall) -> Survey:
@@ -49,7 +55,27 @@ def take_survey(backend: Backend, rows: Tall) -> Survey:
             sums += gaps.sum(axis=0)
             products += gaps.T @ gaps
         total, count = backend.to_host(sums), max(int((kinds == ORDINARY).sum()), 1)
-        return Survey(kinds, hashes, backend.to_host(products) - np.outer(total, total / count))
+        scatter = backend.to_host(products) - np.outer(total, total / count)
+        first = np.zeros(width) if origin is None else backend.to_host(origin)
+        return Survey(kinds, hashes, scatter, first, total / count)
+
+
+def merge_surveys(shares: Sequence[Survey]) -> Survey:
+    """Join the surveys of consecutive rows, by the update of Chan, Golub and LeVeque."""
+    count, (scatter, origin, offset) = 0, (shares[0].scatter, shares[0].origin, shares[0].offset)
+    with np.errstate(all="ignore"):
+        for share in shares:
+            added = int((share.kinds == ORDINARY).sum())
+            if not count:
+                scatter, origin, offset = share.scatter, share.origin, share.offset
+            elif added:
+                gap = (share.origin - origin) + (share.offset - offset)
+                weight = added / (count + added)
+                scatter = scatter + share.scatter + np.outer(gap, gap * (count * weight))
+                offset = offset + gap * weight
+            count += added
+    kinds, hashes = joined([it.kinds for it in shares]), joined([it.hashes for it in shares])
+    return Survey(kinds, hashes, scatter, origin, offset)
 
 
 def _kinds(xp: Any, tile: Array) -> Array:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from gpukit.engine.pipeline import Counts
+    from gpukit.engine.passes import Passes
     from gpukit.engine.selection import Selection
     from gpukit.engine.sums import Moments
 
@@ -24,7 +24,7 @@ _LEAST_LOCAL_POINTS = 4
 
 
 def rank_by_variance(
-    counts: Counts,
+    counts: Passes,
     batches: Mapping[str, Selection],
     genes: Selection,
     *,

@@ -1,0 +1,94 @@
+"""Running a piece of work on the attached cluster or, without one, in this process."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+from gpukit import progress
+from gpukit.backends.selection import backend_name
+from gpukit.config import settings
+from gpukit.device.host import measure_growth
+from gpukit.engine.budget import driver_bytes
+from gpukit.engine.cluster import chunks
+from gpukit.engine.cluster.attach import attached
+from gpukit.engine.cluster.link import link_to
+from gpukit.engine.cluster.placement import Placement
+from gpukit.engine.cluster.spreading import ClusterPasses
+from gpukit.engine.passes import CLUSTER
+from gpukit.engine.session import Cost, current_budget, exclusive, execute
+from gpukit.errors import MemoryBudgetError
+from gpukit.io.matrices.lazy import Remote
+from gpukit.units import format_bytes
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from gpukit.engine.budget import Footprint
+    from gpukit.engine.cluster.roster import Roster, Worker
+    from gpukit.engine.passes import Passes
+    from gpukit.engine.store import Store
+
+_Result = TypeVar("_Result")
+
+if Remote.fetch is None:  # A worker may import this too, and has its own way.
+    chunks.fetch_through(None)
+
+
+def working_backend() -> str:
+    """Return "cuda" or "cpu": what the next step runs on, here or on the workers."""
+    roster = attached()
+    return backend_name() if roster is None else roster.workers()[0].backend
+
+
+def dispatch(
+    name: str,
+    store: Store,
+    footprint: Callable[[str, int], Footprint],
+    result_bytes: int,
+    work: Callable[[Passes], _Result],
+) -> tuple[_Result, Cost]:
+    """Like `execute`. The footprint is that on each of so many workers, with that backend."""
+    if (roster := attached()) is None:
+        return execute(name, store, lambda backend: footprint(backend, 1), result_bytes, work)
+    with exclusive(), progress.activity(name):
+        workers = roster.workers()
+        backend = workers[0].backend
+        _require_room(name, driver_bytes(footprint(backend, 1), result_bytes), result_bytes)
+        placement = _place(store, roster, workers)
+        need = footprint(backend, len(placement.shares))
+        passes = ClusterPasses(name, store, placement, workers, need)
+        with measure_growth() as growth:
+            result = work(passes)
+    placement.chunk_size = passes.chunk_size or placement.chunk_size
+    costs = tuple(passes.costs.values())
+    device = max((it.peak_device_bytes for it in costs), default=0)
+    host = max([result_bytes + growth.peak_bytes, *(it.peak_host_bytes for it in costs)])
+    return result, Cost(backend, placement.chunk_size, device, host, costs)
+
+
+def _require_room(name: str, need: int, result_bytes: int) -> None:
+    if need > (budget := current_budget(None, result_bytes).host):
+        raise MemoryBudgetError(
+            f"{name} needs at least {format_bytes(need * 1.005)} of host memory in this process, "
+            f"which gathers the workers' results, and {format_bytes(budget)} may be used. Free "
+            "some, raise gk.settings.host_budget, or work on fewer cells."
+        )
+
+
+def _place(store: Store, roster: Roster, workers: Sequence[Worker]) -> Placement:
+    """Cut the rows for these workers, and free what steps without them left in this process."""
+    link, matrix = link_to(roster), store.source.matrix
+    for gone in link.held.keys() - {worker.address for worker in workers}:
+        link.held.pop(gone, None)
+    if store.host.blocks or store.device.blocks:
+        store.host.clear()
+        store.device.clear()
+    if store.placement is None or store.placement.link is not link:
+        store.placement = Placement(link, matrix.shape[0], in_memory=matrix.in_memory)
+    placement = store.placement
+    placement.cut_for(workers)
+    conditions = workers[0].backend, len(placement.shares), settings.chunk_size
+    if conditions != placement.computed_under:
+        store.remembered = {key: it for key, it in store.remembered.items() if key[0] != CLUSTER}
+        placement.computed_under = conditions
+    return placement

@@ -1,0 +1,99 @@
+"""A Dask array as a matrix. On a cluster, whoever needs a chunk computes it from the graph."""
+
+from __future__ import annotations
+
+import pickle
+from bisect import bisect_left, bisect_right
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from gpukit.config import settings
+from gpukit.io.arrays.dask_tiles import DaskTiles
+from gpukit.io.faults import reading
+from gpukit.io.matrices.tiled import TiledMatrix
+from gpukit.io.matrices.window import TileWindow
+from gpukit.io.watch import watch_nothing
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpukit.io.source import Matrix, Opener
+
+
+class Remote:
+    """The engine's way to what Dask holds on the attached cluster."""
+
+    #: From the key of a future to its value.
+    fetch: ClassVar[Callable[[Any], Any] | None] = None
+
+
+class LazyMatrix(TiledMatrix):
+    """A Dask array, however it is chunked."""
+
+    def __init__(self, label: str, array: Any) -> None:
+        self._array = array.copy()
+        super().__init__(label, DaskTiles(_Steered(self._array, on_worker=False)), watch_nothing)
+
+    def opener(self, start: int, stop: int) -> Opener | None:
+        """Send the part of the graph that these rows need, if it can be pickled."""
+        import cloudpickle  # type: ignore[import-untyped, unused-ignore]
+        from dask.array import Array
+        from dask.core import flatten
+
+        edges = [0, *accumulate(self._array.chunks[0])]
+        first = bisect_right(edges, start) - 1
+        rows = self._array.blocks[first : bisect_left(edges, stop)]
+        graph = dict(rows.__dask_graph__().cull(set(flatten(rows.__dask_keys__()))))
+        try:
+            pickled = cloudpickle.dumps(Array(graph, rows.name, rows.chunks, meta=rows._meta))
+        except Exception:  # Open files and locks refuse in many ways.
+            return None
+        return partial(_open_rows, self._label, pickled, start - edges[first], stop - edges[first])
+
+
+def _open_rows(label: str, pickled: bytes, start: int, stop: int, host_bytes: int) -> Matrix:
+    with reading(label):
+        tiles = DaskTiles(_Steered(pickle.loads(pickled), on_worker=True))
+    matrix = TiledMatrix(label, TileWindow(tiles, start, stop), watch_nothing)
+    matrix.held_bytes += len(pickled)
+    matrix.sample_values()  # A file that the graph reads may be out of sight.
+    return matrix
+
+
+class _Steered:
+    """A Dask array whose chunks are computed in the calling thread while there is a cluster.
+
+    The cluster's own scheduler would move them without a checksum.
+    """
+
+    def __init__(self, array: Any, *, on_worker: bool) -> None:
+        self._array, self._on_worker = array, on_worker
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self._meta = array._meta
+
+    @property
+    def blocks(self) -> _Steered:
+        return self
+
+    def __getitem__(self, chunk: tuple[int, int]) -> _Steered:
+        return _Steered(self._array.blocks[chunk], on_worker=self._on_worker)
+
+    def copy(self) -> _Steered:
+        return self
+
+    def compute(self, scheduler: Any) -> Any:
+        on_cluster = self._on_worker or settings.client is not None
+        return self._array.compute(scheduler=_compute_here if on_cluster else scheduler)
+
+
+def _compute_here(expression: Any, keys: Any, **_: Any) -> Any:
+    from dask.local import get_sync
+    from dask.task_spec import DataNode, TaskRef
+
+    graph = dict(expression.__dask_graph__())
+    futures = {key for key, task in graph.items() if isinstance(task, TaskRef) and task.key == key}
+    for task in graph.values():
+        futures |= set(getattr(task, "dependencies", ())) - graph.keys()
+    assert Remote.fetch is not None
+    return get_sync(graph | {key: DataNode(key, Remote.fetch(key)) for key in futures}, keys)

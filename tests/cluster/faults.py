@@ -1,0 +1,136 @@
+"""Faults for the workers of a test's own cluster. Each function here is for `client.run`."""
+
+import asyncio
+import os
+import signal
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+from gpukit.engine.cluster import holdings, serving
+from gpukit.engine.loading import Load
+from gpukit.engine.pipeline import Counts
+from gpukit.engine.store import stores
+from gpukit.io.arrays import hdf5
+
+_patches = []
+
+
+@contextmanager
+def on_workers(client, fault, *arguments, workers=None):
+    client.run(fault, *arguments, workers=workers)
+    try:
+        yield
+    finally:
+        client.run(heal, on_error="ignore")
+
+
+def heal():
+    while _patches:
+        _patches.pop().stop()
+
+
+def _patch(owner, name, value):
+    _patches.append(mock.patch.object(owner, name, value))
+    _patches[-1].start()
+
+
+def _after_each_block(action):
+    blocks = Counts.blocks
+
+    def watched(self):
+        for block in blocks(self):
+            yield block
+            action()
+
+    _patch(Counts, "blocks", watched)
+
+
+def die_in_mid_pass():
+    _after_each_block(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def crawl(log):
+    """Take a moment over each block, and write a letter for it."""
+
+    def note():
+        with Path(log).open("a") as file:
+            file.write("x")
+        time.sleep(0.05)
+
+    _after_each_block(note)
+
+
+def zero_frames(least_bytes, word=None):
+    """Send buffers from some size up as zeros: of every message, or of those with this word."""
+    from distributed.comm import tcp
+
+    to_frames = tcp.to_frames
+
+    async def zeroed(message, **options):
+        frames = await to_frames(message, **options)
+        if word and word not in str(message):
+            return frames
+        sizes = [memoryview(frame).nbytes for frame in frames]
+        pairs = zip(frames, sizes, strict=True)
+        return [bytes(size) if size >= least_bytes else frame for frame, size in pairs]
+
+    _patch(tcp, "to_frames", zeroed)
+
+
+def _answer_orders_with(handler, dask_worker):
+    _patch(serving, "_run", handler)
+    _patches.append(mock.patch.dict(dask_worker.handlers, {serving.RUN: handler}))
+    _patches[-1].start()
+
+
+def swallow_orders(dask_worker):
+    async def never(**_):
+        await asyncio.sleep(60)
+
+    _answer_orders_with(never, dask_worker)
+
+
+def break_connections(dask_worker):
+    def hang_up(comm, **_):
+        comm.abort()
+
+    _answer_orders_with(hang_up, dask_worker)
+
+
+def see_elsewhere(path, other):
+    """Stand for a machine that has another file, or none, under this path."""
+    open_hdf5 = hdf5.open_hdf5
+    _patch(hdf5, "open_hdf5", lambda name: open_hdf5(other if name == path else name))
+
+
+def forbid_reading():
+    _patch(Load, "start_reading", None)
+
+
+def forbid_pieces():
+    _patch(holdings, "_pieces", None)
+
+
+def held_bytes():
+    return sum(store.host.nbytes + store.device.nbytes for store in list(stores))
+
+
+def device_bytes():
+    from gpukit.backends.cuda.backend import cuda_backend
+
+    memory = cuda_backend(0).memory
+    return memory.used_bytes + memory.reserved_bytes()
+
+
+def is_idle():
+    return not any(job.running for job in serving._jobs.values())
+
+
+def eventually(condition):
+    """Wait for what happens in the background."""
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
