@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import cloudpickle
@@ -183,12 +184,13 @@ def test_workers_share_the_budget_and_keep_their_settings(attach, backend):
     assert attached().workers() == before
 
 
-def test_a_replacement_is_tested_before_it_is_listed(attach, client_of, cpu):
+def test_a_replacement_is_tested_before_it_is_listed(attach, cpu):
     client = attach(2)
     victim, survivor = (worker.address for worker in attached().workers())
     os.kill(client.run(os.getpid)[victim], signal.SIGKILL)
-    while victim in client_of(2).nthreads():
-        pass
+    while victim in client.nthreads():
+        time.sleep(0.05)
+    client.wait_for_workers(2, timeout=120)
     (new,) = client.nthreads().keys() - {survivor}
     with damaged(client, new, "zeros"), pytest.raises(gk.VerificationError, match=new):
         attached().workers()

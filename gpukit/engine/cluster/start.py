@@ -61,7 +61,7 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
                 cluster = kind(**{**defaults, **options})
             undo.callback(cluster.close)
             # As the default client, it would also take over the user's other Dask work.
-            client = distributed.Client(cluster, set_as_default=False)
+            client = distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
             undo.callback(client.close)
             client.wait_for_workers(len(cluster.worker_spec), timeout=120)
             settings.client = client

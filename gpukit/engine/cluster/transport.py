@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
+from gpukit.engine.cluster.messages import send
 from gpukit.errors import VerificationError
 
 if TYPE_CHECKING:
@@ -54,26 +55,15 @@ def try_links(
     client: Any, protocol: str, addresses: Sequence[str], with_gpu: Sequence[str]
 ) -> None:
     """Test the way to each worker and back, and a ring through them. A lone worker calls itself."""
-    from distributed.protocol import to_serialize
 
-    for size in _SIZES:
-        message = {"op": _ECHO, "data": to_serialize(_known(size))}
-        try:
-            replies = client.sync(
-                client.scheduler.broadcast,
-                msg=message,
-                workers=list(addresses),
-                on_error="return_pickle",
-                callback_timeout=PATIENCE_SECONDS,
-            )
-        except Exception as error:  # Damaged bytes fail to decode in any way there is.
-            raise mismatch(
-                f"A test buffer was lost: {cause(error)}", addresses, protocol
-            ) from error
-        faults = {at: fault for at in addresses if (fault := _fault(replies.get(at), size))}
-        if faults:
-            what = f"A host buffer sent to the workers {next(iter(faults.values()))}"
-            raise mismatch(what, faults, protocol)
+    async def call_all() -> list[str | None]:
+        calls = (_call(client, address, "host", PATIENCE_SECONDS) for address in addresses)
+        return await asyncio.gather(*calls)
+
+    found = zip(addresses, client.sync(call_all), strict=True)
+    if faults := {address: fault for address, fault in found if fault}:
+        what = f"A host buffer sent to the workers {next(iter(faults.values()))}"
+        raise mismatch(what, faults, protocol)
     _try_ring(client, protocol, addresses, "host")
     if with_gpu:
         _try_ring(client, protocol, with_gpu, "device")
@@ -110,10 +100,14 @@ def _try_ring(client: Any, protocol: str, addresses: Sequence[str], place: str) 
 async def _call_next(
     following: Mapping[str, str], place: str, seconds: float, dask_worker: Any
 ) -> str | None:
-    """On a worker: send buffers to the next one, and say what went wrong, if anything."""
+    """On a worker: send buffers to the next one."""
+    return await _call(dask_worker, following[dask_worker.address], place, seconds)
+
+
+async def _call(sender: Any, address: str, place: str, seconds: float) -> str | None:
+    """Send buffers by the way that orders take, and say what went wrong, if anything."""
     from distributed.protocol import to_serialize
 
-    echo = getattr(dask_worker.rpc(following[dask_worker.address]), _ECHO)
     try:
         async with asyncio.timeout(seconds):
             for size in _SIZES:
@@ -122,9 +116,10 @@ async def _call_next(
                     from gpukit.device.buffers import on_device
 
                     data = on_device(data)
-                if fault := _fault(await echo(data=to_serialize(data)), size):
+                reply = await send(sender, address, _ECHO, {"data": to_serialize(data)})
+                if fault := _fault(reply, size):
                     return fault
-    except Exception as error:
+    except Exception as error:  # Damaged bytes fail to decode in any way there is.
         return f"was lost: {cause(error)}"
     return None
 
