@@ -8,14 +8,16 @@ from typing import Any
 from IPython.display import display
 
 from gpukit import checkup
-from gpukit.backends.selection import describe_backend
 from gpukit.config import settings
 from gpukit.dataset import Dataset, events, open
+from gpukit.engine.cluster.meters import describe_engine
+from gpukit.engine.residency import Residency
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
 from gpukit.errors import GpukitError, InputError
 from gpukit.notebook.readouts.table import Table
 from gpukit.notebook.readouts.usage import memory_in_use
+from gpukit.notebook.readouts.workers import workers_in_use, workers_table
 from gpukit.units import format_bytes
 
 # IPython's names for earlier outputs.
@@ -23,13 +25,18 @@ _OUTPUT = re.compile(r"_+\d*")
 
 
 def status(variables: dict[str, Any]) -> None:
-    """Show the backend, the memory in use, and the datasets that variables hold."""
+    """Show the backend, the workers, the memory in use, and the datasets that variables hold."""
     memory = [(f"{it.place} memory", str(it)) for it in memory_in_use()]
-    display(Table(("backend", describe_backend()), memory))
-    rows = [
-        (name, *map("{:,}".format, ds.shape), str(ds.residency), str(len(ds.history)))
-        for name, ds in _datasets(variables).items()
-    ]
+    display(Table(("backend", describe_engine()), memory))
+    if readings := workers_in_use():
+        display(workers_table(readings))
+    rows = []
+    for name, ds in _datasets(variables).items():
+        where = ds.residency
+        rows.append((name, *map("{:,}".format, ds.shape), str(where), str(len(ds.history))))
+        for it in where.workers:
+            share = Residency(it.state, it.device_bytes, it.host_bytes)
+            rows.append((f"{name} on worker {it.name}", "", "", str(share), ""))
     if rows:
         display(Table(("dataset", "cells", "genes", "counts", "steps"), rows))
 
@@ -87,9 +94,10 @@ def dashboard(variables: dict[str, Any], name: str) -> Any:
 
 
 def _held() -> dict[str, int]:
+    places = [store.residency for store in list(stores)]
     return {
-        "GPU": sum(store.device.nbytes for store in stores),
-        "host": sum(store.host.nbytes for store in stores),
+        "GPU": sum(place.device_bytes for place in places),
+        "host": sum(place.host_bytes for place in places),
     }
 
 
