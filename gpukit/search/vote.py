@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit import progress
+from gpukit.backends.indexer import indexer_for
 from gpukit.search.index.building import Recipe, build
 from gpukit.search.index.cost import ListsSize, building_footprint, search_footprint
 from gpukit.search.index.reranking import ArrayLookup
@@ -23,7 +24,7 @@ _SCORES = {"cuda": 2**25, "cpu": 2**19}
 _LEAST_QUERIES = 8
 _MIN_RECALL = 0.98
 # Building an index costs about as much as searching exactly for a few thousand points.
-_LEAST_INDEXED_QUERIES, _LEAST_INDEXED_PAIRS = 5000, 10**9
+_LEAST_INDEXED_QUERIES, _LEAST_INDEXED_PAIRS = 5000, {"cuda": 10**11, "cpu": 10**9}
 
 
 def vote_bytes(backend: str, known: int, queries: int, dims: int) -> int:
@@ -59,28 +60,28 @@ def vote(
 
 
 def index_pays(backend: str, known: int, queries: int) -> bool:
-    """Choose between `vote` and `indexed_vote`, which runs on the host, from the sizes alone."""
-    large = queries >= _LEAST_INDEXED_QUERIES and known * queries >= _LEAST_INDEXED_PAIRS
-    return backend == "cpu" and large
+    """Choose between `vote` and `indexed_vote`, from the sizes alone."""
+    return queries >= _LEAST_INDEXED_QUERIES and known * queries >= _LEAST_INDEXED_PAIRS[backend]
 
 
-def indexed_vote_bytes(known: int, queries: int, dims: int, count: int) -> int:
-    """Return the most that `indexed_vote` holds beside the points."""
+def indexed_vote_bytes(
+    backend: str, known: int, queries: int, dims: int, count: int
+) -> tuple[int, int]:
+    """Return the most that `indexed_vote` holds beside the points, on the device and the host."""
     lists = ListsSize.foreseen(_recipe(count), known, dims)
-    searching = search_footprint("cpu", lists, queries, count, MOST_CANDIDATES).host
-    building = building_footprint("cpu", _recipe(count), known, dims).host
-    return max(building, searching + 32 * queries * count)
+    searching = search_footprint(backend, lists, queries, count, MOST_CANDIDATES)
+    building = building_footprint(backend, _recipe(count), known, dims)
+    host = max(building.host, searching.host + 32 * queries * count)
+    return max(building.device, searching.device), host
 
 
 def indexed_vote(
-    known: NDArray[Any], labels: NDArray[Any], queries: NDArray[Any], count: int
+    backend: Backend, known: NDArray[Any], labels: NDArray[Any], queries: NDArray[Any], count: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], float]:
     """Return what `vote` does, from an approximate search, and the recall among the queries."""
     from scipy import sparse
 
-    from gpukit.backends.cpu.indexer import CpuIndexer
-
-    indexer = CpuIndexer()
+    indexer = indexer_for(backend, len(known))
     rows = Tall.of_array(known, "the reference", indexer.backend)
     built = build(indexer, rows, ArrayLookup(known), _recipe(count), queries)
     chosen = labels[built.searcher.search(indexer, queries, count, built.effort)[1]].ravel()

@@ -88,8 +88,10 @@ class TransferLabels(Step):
         searching = 4 * values + max(28 * min(STRIDE, values), voting)
         host = 8 * (values + known * dims) + 40 * work.n_obs
         if self._is_approximate(work.backend, work.cells):
-            host += 4 * values + indexed_vote_bytes(known, work.cells, dims, self.n_neighbors)
-            searching = 4 * values + 28 * min(STRIDE, values)
+            sizes = known, work.cells, dims, self.n_neighbors
+            on_device, on_host = indexed_vote_bytes(work.backend, *sizes)
+            host += 4 * values + on_host
+            searching = max(4 * values + 28 * min(STRIDE, values), on_device)
         if work.backend == "cpu":
             return Footprint(0, host + searching, kept, reads_counts=False)
         return Footprint(searching + 2**20, host, kept, reads_counts=False)
@@ -140,7 +142,7 @@ def _elect(
     points, own = prepare_points(backend, both, metric, label).coordinates, len(both) - len(labels)
     points = backend.to_host(points) if approximate else points
     ballot = points[own:], labels, points[:own], count
-    return indexed_vote(*ballot) if approximate else (*vote(backend, *ballot), 1.0)
+    return indexed_vote(backend, *ballot) if approximate else (*vote(backend, *ballot), 1.0)
 
 
 def _coordinates(stored: Any, label: str) -> NDArray[Any]:
