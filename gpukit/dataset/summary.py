@@ -6,6 +6,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from gpukit.backends.selection import describe_backend
+from gpukit.config import settings
 from gpukit.dataset.annotations import MAPPING_SLOTS
 from gpukit.steps.state import AXES
 
@@ -34,7 +35,7 @@ class Summary:
         }
         lines = {
             "source": f"{now.source.label} ({n_obs:,} \N{MULTIPLICATION SIGN} {n_vars:,})",
-            "backend": describe_backend(),
+            "backend": describe_backend() if settings.client is None else "a Dask cluster",
             "counts": str(residency),
             "values": ", ".join(name for name, done in transforms.items() if done) or "as stored",
             "filters": _listed(

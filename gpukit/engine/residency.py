@@ -39,4 +39,6 @@ class Residency:
     def __str__(self) -> str:
         held = (self.device_bytes, "on the GPU"), (self.host_bytes, "in host memory")
         sizes = ", ".join(f"{format_bytes(size)} {place}" for size, place in held if size)
+        if sizes and (count := len(self.workers)):
+            sizes += f", over {count} worker{'s' * (count > 1)}"
         return f"{self.state} ({sizes})" if sizes else self.state

@@ -89,7 +89,9 @@ class BlockRows:
 
     def __init__(self, counts: Counts, cells: Selection) -> None:
         self._sorted = cells.positions if cells.is_sorted else np.sort(cells.positions)
-        self._rows = counts.backend.asarray(self._sorted.astype(np.int32))
+        rows = self._sorted.astype(np.int32)
+        # A worker's share may have none of them.
+        self._rows = counts.backend.asarray(rows) if len(rows) else rows
 
     def within(self, block: Block) -> Array:
         """Return the selected rows of a block."""

@@ -21,15 +21,14 @@ from gpukit.dataset.expression import gene_values
 from gpukit.engine import ranks
 from gpukit.search import nearest
 from gpukit.steps import eigen
-from gpukit.threads import thread_count
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
 
 @pytest.fixture(scope="module")
 def local(pbmc3k_path):
-    # A lone worker has all cores, and the last bits of BLAS depend on its threads.
-    with gk.settings.override(backend="cpu", client=None), threadpool_limits(thread_count()):
+    # A nanny gives its worker's BLAS one thread, and the last bits depend on that.
+    with gk.settings.override(backend="cpu", client=None), threadpool_limits(1):
         return analysed(pbmc3k_path), factored(faulty_vectors())
 
 

@@ -1,5 +1,6 @@
 """Workers read their own rows where they can, and are sent them otherwise."""
 
+import os
 import threading
 
 import anndata
@@ -112,6 +113,13 @@ def test_a_persisted_chunk_that_is_zeroed_on_its_way(client):
         on_workers(client, faults.zero_frames, 2**16, workers=holder),
         pytest.raises(gk.VerificationError, match=f"chunk of the Dask array.*{holder[0]}"),
     ):
+        ds.calculate_qc_metrics()
+
+
+def test_a_dask_array_that_workers_read_as_zeros(client, counts):
+    array, driver = pytest.importorskip("dask.array").from_array(counts.toarray(), 25), os.getpid()
+    ds = gk.open(annotate(array.map_blocks(lambda chunk: chunk * (os.getpid() == driver))))
+    with pytest.raises(gk.InputError, match="another matrix.*shared file system"):
         ds.calculate_qc_metrics()
 
 

@@ -55,6 +55,7 @@ class Call:
         try:
             if self.is_first:
                 await self.client.run(listen, workers=[self.address])
+                self.is_first = False
             answer = await send(self.client, self.address, RUN, message)
         except OSError as error:
             raise LostError from error
@@ -71,6 +72,8 @@ class Call:
         idle, nbytes = 0.0, self.parcel.nbytes
         while idle < transport.PATIENCE_SECONDS + nbytes / _LEAST_BYTES_A_SECOND:
             await asyncio.sleep(_STATUS_SECONDS)
+            if self.is_first:
+                continue
             idle += _STATUS_SECONDS
             with suppress(Exception):
                 job = await send(self.client, self.address, STATUS, {"token": self.token})

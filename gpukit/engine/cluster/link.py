@@ -14,7 +14,7 @@ from gpukit.engine.cluster.calls import Call, LostError
 from gpukit.engine.cluster.holdings import NotHeldError
 from gpukit.engine.cluster.messages import send, start
 from gpukit.engine.cluster.parcels import DamagedError, seal, unseal
-from gpukit.errors import GpukitError, warn
+from gpukit.errors import DeviceError, GpukitError, warn
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -30,12 +30,14 @@ _GLANCE_SECONDS = 0.1
 _DROP_SECONDS = 10.0
 # By then, a cluster that was closed along with its client has no workers left to tell.
 _ORPHAN_SECONDS = 1.0
+_RESTART = " On a cluster, restart the worker instead of the kernel, as client.restart() does."
 _links: list[Link] = []
 
 
 def link_to(roster: Roster) -> Link:
     """Return the link to the attached cluster. It lasts until that is detached."""
-    if not _links:
+    if not _links or _links[0].roster is not roster:
+        _detach(None)
         _links.append(Link(roster))
     return _links[0]
 
@@ -122,7 +124,11 @@ class Link:
         if isinstance(reply.error, DamagedError):
             raise self._mismatch(f"An order to a worker {reply.error}", call)
         if isinstance(reply.error, GpukitError):
-            raise type(reply.error)(f"On worker {worker.name} ({worker.address}): {reply.error}")
+            remedy = _RESTART * (
+                isinstance(reply.error, DeviceError) and "Restart" in str(reply.error)
+            )
+            where = f"On worker {worker.name} ({worker.address})"
+            raise type(reply.error)(f"{where}: {reply.error}{remedy}")
         if reply.error is not None:
             raise reply.error
         return reply.value

@@ -89,4 +89,5 @@ def _checksum(
         for start in range(0, len(frame), _STRETCH_BYTES)
     ]
     heading = f"{token} {[len(frame) for frame in frames]}".encode()
-    return xxhash.xxh3_128_hexdigest(heading + b"".join(map_threads(digest, places)))
+    # Threads of their own, since those that read a Dask array wait here for its chunks.
+    return xxhash.xxh3_128_hexdigest(heading + b"".join(map_threads(digest, places, "parcels")))

@@ -144,14 +144,18 @@ def _answer(token: str, parcel: Any, job: _Job) -> Parcel:
 
 
 def _cores(order: Order) -> AbstractContextManager[Any]:
-    """Use the worker's share of the cores. Its nanny has held the numerical libraries to one."""
+    """Keep to the worker's share of the cores. A library that was given fewer keeps those."""
     threads.use_threads(order.threads)
     if order.settings["backend"] != "cpu":
         return nullcontext()
     import scipy.linalg  # noqa: F401  A limit reaches only the libraries that are loaded.
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
-    limits: AbstractContextManager[Any] = threadpool_limits(threads.thread_count())
+    libraries = ThreadpoolController()
+    greedy = [it["filepath"] for it in libraries.info() if it["num_threads"] > order.threads]
+    limits: AbstractContextManager[Any] = libraries.select(filepath=greedy).limit(
+        limits=order.threads
+    )
     return limits
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +44,10 @@ class SparseMatrix(WatchedMatrix):
 
     def sample_values(self) -> NDArray[Any]:
         """Return stretches of the values, which needs no offsets and meets no empty rows."""
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> NDArray[Any]:
         size = self._data.size
         starts = (spread(-(-size // _SAMPLE_LENGTH), _SAMPLE_PLACES) * _SAMPLE_LENGTH).tolist()
         with reading(self._label, self._watch):

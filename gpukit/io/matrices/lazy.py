@@ -12,13 +12,15 @@ from gpukit.config import settings
 from gpukit.io.arrays.dask_tiles import DaskTiles
 from gpukit.io.faults import reading
 from gpukit.io.matrices.tiled import TiledMatrix
-from gpukit.io.matrices.window import TileWindow
+from gpukit.io.matrices.window import require_same
 from gpukit.io.watch import watch_nothing
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gpukit.io.source import Matrix, Opener
+
+_PROBED_ROWS = 32
 
 
 class Remote:
@@ -49,16 +51,25 @@ class LazyMatrix(TiledMatrix):
             pickled = cloudpickle.dumps(Array(graph, rows.name, rows.chunks, meta=rows._meta))
         except Exception:  # Open files and locks refuse in many ways.
             return None
-        return partial(_open_rows, self._label, pickled, start - edges[first], stop - edges[first])
+        own = start - edges[first], stop - edges[first]
+        return partial(_open_rows, self._label, pickled, _probe(self, start, stop), *own)
 
 
-def _open_rows(label: str, pickled: bytes, start: int, stop: int, host_bytes: int) -> Matrix:
+def _open_rows(
+    label: str, pickled: bytes, expected: str, start: int, stop: int, host_bytes: int
+) -> Matrix:
     with reading(label):
         tiles = DaskTiles(_Steered(pickle.loads(pickled), on_worker=True))
-    matrix = TiledMatrix(label, TileWindow(tiles, start, stop), watch_nothing)
+    chunks = TiledMatrix(label, tiles, watch_nothing)
+    require_same(_probe(chunks, start, stop), expected)
+    matrix = chunks.window(start, stop)
     matrix.held_bytes += len(pickled)
-    matrix.sample_values()  # A file that the graph reads may be out of sight.
     return matrix
+
+
+def _probe(matrix: TiledMatrix, start: int, stop: int) -> str:
+    """Count the entries of the first rows. A zarr array that is out of sight reads as zeros."""
+    return str(matrix.window(start, min(start + _PROBED_ROWS, stop)).offsets().tolist())
 
 
 class _Steered:
