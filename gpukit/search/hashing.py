@@ -9,6 +9,8 @@ import numpy as np
 if TYPE_CHECKING:
     from gpukit.backends.protocol import Array
 
+_DIGESTED_AT_ONCE = 2**24
+
 
 def row_hashes(xp: Any, tile: Array) -> Array:
     """Return a uint64 for each row of a contiguous float64 tile."""
@@ -19,6 +21,12 @@ def row_hashes(xp: Any, tile: Array) -> Array:
 
 def rows_digest(xp: Any, start: int, tile: Array) -> int:
     """Hash rows with their numbers. Index files store the sum of these, so it must never change."""
+    step = max(1, _DIGESTED_AT_ONCE // tile.shape[1])
+    runs = range(0, len(tile), step)
+    return sum(_digest(xp, start + at, tile[at : at + step]) for at in runs) % 2**64
+
+
+def _digest(xp: Any, start: int, tile: Array) -> int:
     with np.errstate(invalid="ignore"):
         exact = xp.ascontiguousarray(tile, np.float64)
         exact = xp.where(exact == exact, exact, np.nan)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 #: Coordinates that are converted at a time.
 STRIDE = 2**22
-_WIDEST_RANGE = 2.0**45
+_WIDEST_RANGE, _SMALLEST_RANGE = 2.0**45, 2.0**-115
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ def prepare_points(backend: Backend, given: NDArray[Any], metric: str, label: st
         raise InputError(
             f"{label} has NaN or infinity in {len(rows):,} rows, first in row {rows[0]:,}."
         )
+    if largest < _SMALLEST_RANGE and metric == "euclidean" and (given != given[0]).any():
+        raise InputError(f"{label} has values too small for float32. Scale it up.")
     _require_range(
         backend.to_host(coordinates[:: max(1, len(given) // 256)]), largest, given, label
     )
@@ -85,6 +87,7 @@ def _converted(backend: Backend, given: NDArray[Any], metric: str) -> Array:
         )
         if metric == "cosine":
             part[:, dims] = ~(part != 0).any(axis=1)
+            part /= xp.abs(part).max(axis=1, keepdims=True)  # Or the squares could overflow.
             part /= xp.sqrt((part * part).sum(axis=1, keepdims=True))
         return part
 

@@ -71,7 +71,7 @@ def indexed_vote_bytes(
     lists = ListsSize.foreseen(_recipe(count), known, dims)
     searching = search_footprint(backend, lists, queries, count, MOST_CANDIDATES)
     building = building_footprint(backend, _recipe(count), known, dims)
-    host = max(building.host, searching.host + 32 * queries * count)
+    host = max(building.host, lists.nbytes + searching.host + 32 * queries * count)
     return max(building.device, searching.device), host
 
 

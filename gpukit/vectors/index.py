@@ -13,7 +13,6 @@ import numpy as np
 from gpukit import progress
 from gpukit.backends.indexer import indexer_for
 from gpukit.errors import InputError
-from gpukit.io.vectors.lookup import open_vector_source
 from gpukit.search.index.building import MEASURED_AT
 from gpukit.search.index.cost import ListsSize, search_footprint
 from gpukit.search.index.searcher import Effort
@@ -44,7 +43,7 @@ def load_index(path: str | os.PathLike[str], *, source: Any = None) -> Index:
     if source is None:
         rows = origin.reopen(str(path))
     else:
-        rows = getattr(source, "_rows", None) or Rows.of_source(open_vector_source(source, None))
+        rows = getattr(source, "_rows", None) or origin.open_moved(source)
         indexing.require_stored(rows)
     origin = origin.recognise(rows, str(path))
     with progress.activity("load_index"):
@@ -97,10 +96,9 @@ class Index:
             checks.whole("candidates", candidates, k, optional=True)
             or math.ceil(tuned.candidates * growth),
         )
-        asked = self._matrix_of(queries)
+        asked, lists = self._matrix_of(queries), ListsSize.of(searcher.lists)
 
         def holds(backend: str) -> Footprint:
-            lists = ListsSize.of(searcher.lists)
             need = search_footprint(backend, lists, len(asked), k, effort.candidates)
             return replace(need, reads_counts=False)
 
@@ -111,7 +109,7 @@ class Index:
             gaps *= -1 if searcher.space.by_product else 1
             return gaps.astype(np.float32), ids
 
-        return self._rows.run(Job("search", holds, computes=False), work)
+        return self._rows.run(Job("search", holds, computes=False), work, lists.nbytes)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file, whole or not at all. It names the source, and does not hold it."""

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from gpukit.search.index.reranking import Lookup
 
 _FORMAT, _VERSION = "gpukit index", 1
+_TABLE_TYPES = {"centre": "f8", "centroids": "f4", "codebooks": "f4", "offsets": "i8"}
 
 
 def write_index(path: Path, built: Built, origin: Origin, *, overwrite: bool) -> None:
@@ -105,7 +106,7 @@ def read_index(path: Path, shape: tuple[int, int], source: Lookup) -> Built:
 
 
 def _fit_together(tables: dict[str, Any], codes: tuple[int, ...], shape: tuple[int, int]) -> bool:
-    """Faiss takes these sizes on trust."""
+    """Faiss and the kernels take these sizes on trust, and the digest covers no type."""
     (count, width), offsets, books = (
         tables["centroids"].shape,
         tables["offsets"],
@@ -113,7 +114,8 @@ def _fit_together(tables: dict[str, Any], codes: tuple[int, ...], shape: tuple[i
     )
     code_bytes = 4 * width if books is None else len(books)
     return bool(
-        tables["centre"].shape == (shape[1],)
+        all(it.dtype == _TABLE_TYPES.get(name, "V") for name, it in tables.items())
+        and tables["centre"].shape == (shape[1],)
         and (len(offsets), offsets[0]) == (count + 1, 0)
         and (np.diff(offsets) > 0).all()
         and codes == (offsets[-1], code_bytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import numpy as np
 import xxhash
 
 from gpukit.errors import InputError
-from gpukit.io.vectors.lookup import open_addresses
+from gpukit.io.vectors.lookup import open_addresses, open_vector_source
 from gpukit.search.hashing import rows_digest
 from gpukit.vectors.rows import Job, Rows
 
@@ -35,18 +36,31 @@ class Origin:
     @classmethod
     def of(cls, rows: Rows, contents: int) -> Origin:
         """Describe rows whose digest is known."""
-        found = [part.address for part in rows.store.source.matrix.parts]
+        parts = rows.store.source.matrix.parts
+        found = [part.address for part in parts]
         addresses = [[str(path), key] for path, key in found] if all(found) else None
-        return cls(list(rows.shape), addresses, _stamp(addresses), _sample(rows), contents)
+        # Writing through a map need not change the time of its file.
+        stamp = _stamp(addresses) if all(part.is_as_stored for part in parts) else None
+        return cls(list(rows.shape), addresses, stamp, _sample(rows), contents)
 
     def reopen(self, index: str) -> Rows:
         """Open the source where it was."""
         remedy = "Give the vectors that it was built from as source=."
         if self.addresses is None:
-            raise InputError(f"{index} was built from an array that has no file. {remedy}")
+            raise InputError(
+                f"{index} was built from an array that is not a whole .npy file. {remedy}"
+            )
         if missing := [path for path, _ in self.addresses if not Path(path).exists()]:
             raise InputError(f"The source of {index} has moved: there is no {missing[0]}. {remedy}")
         return Rows.of_source(open_addresses([(Path(path), key) for path, key in self.addresses]))
+
+    def open_moved(self, source: Any) -> Rows:
+        """Open what a user gave. A file of the same kind has the array under the same key."""
+        path, key = (self.addresses or [["", None]])[0]
+        is_alike = (
+            isinstance(source, str | os.PathLike) and Path(source).suffix == Path(path).suffix
+        )
+        return Rows.of_source(open_vector_source(source, key if is_alike else None))
 
     def recognise(self, rows: Rows, index: str) -> Origin:
         """Return the origin as it is now. Unless the files are untouched, that takes a pass."""

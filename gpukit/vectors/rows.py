@@ -110,10 +110,10 @@ class Rows:
         host = need.host + squares + 2 * tile
         return replace(need, device=need.device + scratch + 2**20, host=host)
 
-    def run(self, job: Job, work: Callable[[Counts], _Result]) -> _Result:
-        """Make room for the job, and do its work in this process. See `execute`."""
+    def run(self, job: Job, work: Callable[[Counts], _Result], held: int = 0) -> _Result:
+        """Do the job's work in this process, beside `held` bytes on the host. See `execute`."""
         with engine_lock:
-            return execute(job.name, self.store, partial(self._need_here, job), 0, work)[0]
+            return execute(job.name, self.store, partial(self._need_here, job), held, work)[0]
 
     def spread(self, job: Job, work: Callable[[Passes], _Result]) -> _Result:
         """Do the job's work on the cluster, if there is one. See `dispatch`."""

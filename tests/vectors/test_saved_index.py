@@ -102,7 +102,7 @@ def test_another_source_is_refused(stored):
 
 def test_an_index_of_an_array_asks_for_it(cpu, tmp_path):
     gk.open_vectors(ROWS).build_index().save(tmp_path / "a.index")
-    with pytest.raises(gk.InputError, match="no file.*source="):
+    with pytest.raises(gk.InputError, match="not a whole .npy file.*source="):
         gk.load_index(tmp_path / "a.index")
 
 
@@ -145,3 +145,34 @@ def test_format_1_opens(cpu):
     index = gk.load_index(FORMAT_1, source=FORMAT_1_ROWS)
     assert (index.kind, index.list_sizes.sum()) == ("ivfpq", 300)
     assert_array_equal(index.search(FORMAT_1_ROWS, 1, candidates=3)[1][:, 0], np.arange(300))
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+def test_an_edit_through_a_map_is_noticed(stored, mode):
+    source, path = stored
+    mapped = np.load(source, mmap_mode=mode)
+    mapped[333, 2] += 1
+    gk.open_vectors(mapped).build_index().save(path, overwrite=True)
+    mapped[333, 2] += 1
+    with pytest.raises(gk.InputError, match="values differ"):
+        gk.load_index(path)
+
+
+def test_an_index_of_a_slice_asks_for_it(stored):
+    source, path = stored
+    gk.open_vectors(np.load(source, mmap_mode="r")[:500]).build_index().save(path, overwrite=True)
+    with pytest.raises(gk.InputError, match="not a whole .npy file.*source="):
+        gk.load_index(path)
+
+
+def test_a_moved_container_keeps_its_key(cpu, tmp_path):
+    as_hdf5(tmp_path).build_index().save(tmp_path / "a.index")
+    moved = (tmp_path / "a.h5").rename(tmp_path / "b.h5")
+    assert gk.load_index(tmp_path / "a.index", source=moved).search(ROWS[3], 1)[1] == 3
+
+
+def test_the_same_bytes_under_another_type_are_refused(stored):
+    with h5py.File(stored[1], "r+") as file:
+        file["centroids"] = file.pop("centroids")[:].view(">f4")
+    with pytest.raises(gk.InputError, match="damaged"):
+        gk.load_index(stored[1])

@@ -78,3 +78,8 @@ def test_effective_rank_is_that_of_the_covariance(backend):
     expected = np.exp(-(shares * np.log(shares)).sum())
     with gk.settings.override(chunk_size=100):
         assert gk.open_vectors(array).audit().effective_rank == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(2, np.float32), (5, np.float16)])
+def test_a_batch_written_many_times_is_found_even_in_few_columns(backend, width, dtype):
+    assert _found(np.tile(embedding(500, width, dtype), (100, 1)))["repeated_rows"][0] == 49_500

@@ -150,3 +150,29 @@ def test_an_index_that_would_not_fit_is_refused_as_planned(cpu):
         assert not vectors.estimate(index="ivfflat").fits
         with pytest.raises(gk.MemoryBudgetError, match="build_index needs"):
             vectors.build_index("ivfflat", check=False)
+
+
+def test_zero_rows_hide_no_neighbors_by_the_cosine(backend):
+    rows, queries = np.split(np.random.default_rng(0).normal(size=(2100, 48)), [2000])
+    rows[1200:] = 0
+    index = gk.open_vectors(rows).build_index("ivfflat", metric="cosine", check=False)
+    ids = index.search(queries, 10, candidates=16)[1]
+    assert recall_of(ids, all_gaps(queries, rows, "cosine")) >= 0.93
+    assert not index.search(rows[-1], 10)[0].any()
+
+
+def test_copies_do_not_flatter_the_recall(cpu):
+    rows = np.random.default_rng(0).normal(size=(4000, 16))
+    rows[2000:] = 9
+    index = gk.open_vectors(rows).build_index("ivfflat", min_recall=0.7, check=False)
+    ids = index.search(rows[:500], 11)[1]
+    found = (11 * recall_of(ids, all_gaps(rows[:500], rows)) - 1) / 10
+    assert 0.7 <= index.recall <= found + 0.03
+
+
+def test_lists_are_not_charged_again_to_the_memory_that_is_free(cpu, monkeypatch):
+    rows = embedding(4000, 256)
+    index = gk.open_vectors(rows).build_index("ivfflat", min_recall=0.1)
+    monkeypatch.setattr("gpukit.engine.session.available_host_bytes", lambda: 3_000_000)
+    with gk.settings.override(chunk_size=10):
+        assert index.search(rows[7], 1)[1].tolist() == [[7]]

@@ -80,3 +80,13 @@ def test_a_datasets_embedding_is_audited_before_its_neighbors(backend):
     points[-20:] = 0
     with pytest.warns(gk.GpukitWarning, match="20 of 600 rows.*unflushed tail"):
         ds.neighbors(**options)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_extreme_scales_keep_their_cosines_and_are_otherwise_refused(backend, scale):
+    array = embedding(dtype=np.float64)
+    vectors, expected = gk.open_vectors(array * scale), np.sort(_all_distances(array, "cosine"))
+    distances = vectors.neighbors(5, metric="cosine", check=False)[0]
+    assert_allclose(distances, expected[:, :5], rtol=1e-4)
+    with pytest.raises(gk.InputError, match="too (small|large) for float32"):
+        vectors.neighbors(5, check=False)

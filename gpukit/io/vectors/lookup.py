@@ -145,14 +145,15 @@ def _in_memory(array: NDArray[Any], label: str) -> Part | None:
         except InputError:
             raise InputError(f"{label} was changed after it was opened. Open it again.") from None
 
-    address = (paths[0].absolute(), None) if paths and paths[0].suffix == ".npy" else None
+    is_whole = label.endswith(".npy") and isinstance(array.base, mmap.mmap)
+    address = (Path(label).absolute(), None) if is_whole else None
     as_stored = address is not None and _maps_whole_file(array, address[0])
     return Part(label, MemoryTiles(array), watch, paths, address, lambda: array, as_stored)
 
 
 def _maps_whole_file(array: Any, path: Path) -> bool:
-    """Tell a read-only map of a `.npy` file from a slice, another reading, or a private copy."""
-    if array.mode != "r" or not isinstance(array.base, mmap.mmap):
+    """Tell a read-only map of a `.npy` file from another reading of it, or a private copy."""
+    if array.mode != "r":
         return False
     try:
         stored = np.load(path, mmap_mode="r")

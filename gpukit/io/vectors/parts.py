@@ -41,7 +41,7 @@ class Part:
     address: tuple[Path, str | None] | None = None
     #: Gives the array itself, or a map of its file, if it is stored plainly.
     as_array: Callable[[], NDArray[Any]] | None = None
-    #: False for an array that may be a view of what is at its address, or differ from it.
+    #: False for an array that may differ from what is at its address.
     is_as_stored: bool = True
 
     def read_into(self, start: int, out: NDArray[Any]) -> None:

@@ -87,10 +87,11 @@ def _row_faults(
     """Yield each kind that is found, its rows, and its cause if that is not the usual one."""
     size, width = len(survey.kinds), len(survey.scatter)
 
+    bits_a_column = np.finfo(dtype).nmant - _CLUSTERING_BITS
+
     def is_chance(columns: int, trials: int) -> bool:
         """In few columns of few digits, healthy values coincide."""
-        bits = columns * (np.finfo(dtype).nmant - _CLUSTERING_BITS)
-        return bits < math.log2(trials) + _RARE_BITS
+        return columns * bits_a_column < math.log2(trials) + _RARE_BITS
 
     if (marks := survey.kinds == NOT_FINITE).any():
         yield "non_finite", marks, None
@@ -101,7 +102,8 @@ def _row_faults(
     if marks.sum() > (size // 2 if is_chance(width - 1, size) else 0):
         yield "constant_rows", marks, None
     marks, most_copies = _repeats(survey)
-    if most_copies > (max(size // 2, 1) if is_chance(width, size**2) else 1):
+    are_most = 2 * marks.sum() > size and not is_chance(width, size)
+    if are_most or most_copies > (max(size // 2, 1) if is_chance(width, size**2) else 1):
         yield "repeated_rows", marks, None
 
 

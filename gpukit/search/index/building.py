@@ -82,7 +82,8 @@ def build(
     centroids, codebooks = _train(indexer, space, sample, size, recipe)
     del sample
     if queries is None:
-        asked = _sample(rows, source, TRIAL_QUERIES, rng)
+        # Copies find each other with any effort, and would flatter the recall.
+        asked = np.unique(_sample(rows, source, TRIAL_QUERIES, rng), axis=0)
     else:
         asked = queries[rng.choice(len(queries), min(len(queries), TRIAL_QUERIES), replace=False)]
     trial = Trial(indexer, asked, space, recipe.count, among_rows=queries is None)
@@ -91,14 +92,14 @@ def build(
     for ids, finite in _finite_runs(backend, rows):
         coordinates = space.of_rows(backend.xp, finite)
         trial.shortlists.see(finite, coordinates, ids)
-        coordinates = space.rounded(backend.xp, coordinates)
+        coordinates = space.rounded(backend.xp, finite, coordinates)
         homes[ids] = backend.to_host(indexer.nearest_centroids(coordinates, on_backend))
         del coordinates, finite
     centroid_of, sizes = _cut_into_lists(homes, len(centroids))
     lists = host.Lists(centroids[centroid_of], codebooks, sizes, by_product=space.by_product)
     fill = indexer.filler(lists)
     for ids, finite in _finite_runs(backend, rows):
-        fill(space.rounded(backend.xp, space.of_rows(backend.xp, finite)), ids, homes[ids])
+        fill(space.rounded(backend.xp, finite), ids, homes[ids])
         del finite
     del homes, on_backend, fill
 
@@ -133,7 +134,7 @@ def _train(
     step = VALUES_AT_ONCE[backend.name] // dims + 1
     for start in range(0, len(sample), step):
         run = slice(start, start + step)
-        points[run] = space.rounded(xp, space.of_rows(xp, backend.asarray(sample[run])))
+        points[run] = space.rounded(xp, backend.asarray(sample[run]))
     centroids = indexer.kmeans(points, min(host.list_count(size), len(points)), recipe.seed)
     if recipe.kind == "ivfflat":
         return centroids, None

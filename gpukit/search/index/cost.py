@@ -46,15 +46,19 @@ class ListsSize:
         count, longest = centroids + centroids // LONGEST_LIST + 1, rows // centroids + 1
         return cls(rows, recipe.width(dims), code_bytes, count, LONGEST_LIST * longest)
 
+    @property
+    def nbytes(self) -> int:
+        """What the lists take on the host."""
+        return self.rows * (self.code_bytes + 8)
+
 
 def search_footprint(
     backend: str, lists: ListsSize, queries: int, count: int, candidates: int
 ) -> Footprint:
-    """Return the most that a search holds, with its lists and its results."""
+    """Return the most that a search holds, with its results and beside its lists."""
     candidates = min(max(candidates, count), lists.rows)
     batch = batch_size(backend, queries, lists.width, candidates)
-    host = lists.rows * (lists.code_bytes + 8) + 20 * queries * count
-    host += 48 * batch * (candidates + lists.width)
+    host = 20 * queries * count + 48 * batch * (candidates + lists.width)
     host += reranking_bytes(batch * candidates, lists.width)
     if backend == "cpu":
         return Footprint(host=host)
@@ -77,7 +81,7 @@ def building_footprint(backend: str, recipe: Recipe, rows: int, dims: int) -> Fo
     run = min(VALUES_AT_ONCE[backend] + lists.width, rows * lists.width)
     products = min(VALUES_AT_ONCE[backend], rows * TRIAL_QUERIES)
     passing = 48 * run + 24 * TRIAL_QUERIES * lists.width
-    training, filling = 24 * sample * lists.width, tuning.host + 4 * rows
+    training, filling = 24 * sample * lists.width, lists.nbytes + tuning.host + 4 * rows
     if backend == "cpu":
         return Footprint(host=max(training, filling + 40 * products) + passing)
     scores = min(shapes.SCORE_BYTES, 4 * rows * (max(lists.count, CODEWORDS) + lists.width))

@@ -75,7 +75,7 @@ class Searcher:
         with progress.track(len(queries), "queries") as advance:
             for start in range(0, len(queries), step):
                 points = backend.asarray(np.asarray(queries[start : start + step], carried))
-                points = space.rounded(backend.xp, space.of_queries(backend.xp, points))
+                points = space.rounded(backend.xp, points, space.of_queries(backend.xp, points))
                 found[start : start + step] = indexer.candidates(lists, points, probes, width)
                 advance(len(points))
                 del points

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 METRICS = "euclidean", "cosine", "inner_product"
 # Outliers are held here, where sums of their squares still fit float32.
 _FARTHEST = 2.0**40
+# At the origin, zero vectors would be nearer than rows at 60 degrees. From here, none is nearer
+# than a right angle, which is their cosine distance.
+_ZERO_VECTOR_PLACE = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +60,13 @@ class Space:
             return _comparable(xp, queries, "cosine")
         return self.of_rows(xp, queries)
 
-    def rounded(self, xp: Any, coordinates: Array) -> Array:
-        """Return coordinates as lists hold them."""
+    def rounded(self, xp: Any, rows: Array, coordinates: Array | None = None) -> Array:
+        """Return the coordinates of rows, which may be at hand, as lists hold them."""
+        coordinates = self.of_rows(xp, rows) if coordinates is None else coordinates
         out = xp.zeros((len(coordinates), self.width), np.float32)
         out[:, : coordinates.shape[1]] = coordinates.clip(-_FARTHEST, _FARTHEST)
+        if self.metric == "cosine":
+            out[:, 0] += ~rows.any(axis=1) * min(_ZERO_VECTOR_PLACE / self.unit, _FARTHEST)
         return out
 
 
