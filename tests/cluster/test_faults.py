@@ -45,6 +45,7 @@ def test_a_worker_killed_in_mid_pass_costs_only_time(client, client_of, small, c
         ("worker", 2**16, "and a worker failed its checksum, and has buffers of zeros"),
         ("worker", 0, "and a worker could not be decoded"),
         ("driver", 2**16, "order to a worker failed its checksum"),
+        ("scheduler", 0, "list of workers could not be decoded"),
     ],
 )
 def test_buffers_zeroed_from_midway_are_caught(client, simulated, sender, least_bytes, what):
@@ -53,8 +54,8 @@ def test_buffers_zeroed_from_midway_are_caught(client, simulated, sender, least_
     if sender == "worker":
         client.run(faults.zero_frames, least_bytes, "parcel", workers=[address])
     else:
-        faults.zero_frames(least_bytes, "gpukit_run")
-        address = "tcp://127.0.0.1"
+        faults.zero_frames(least_bytes, "gpukit_run" if sender == "driver" else "local_directory")
+        address = "tcp://127.0.0.1" if sender == "driver" else "all"
     try:
         with pytest.raises(gk.VerificationError, match=f'{what}.*{address}.*protocol="tcp"'):
             ds.pca(5)

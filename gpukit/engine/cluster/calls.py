@@ -62,7 +62,7 @@ class Call:
         except MemoryError:
             raise
         except Exception as error:  # Damaged bytes fail to decode in any way there is.
-            raise DamagedError(f"could not be decoded: {error!r}") from error
+            raise DamagedError(f"could not be decoded: {error!r:.120}") from error
         if answer is None:  # A new process at the old address, which takes no orders yet.
             raise LostError
         return answer.get("parcel") if isinstance(answer, dict) else answer
@@ -83,8 +83,9 @@ class Call:
 
     async def _notice_death(self) -> NoReturn:
         """A machine that fails closes no connection, and only the scheduler finds out."""
-        while True:
+        is_listed = True
+        while is_listed:
             await asyncio.sleep(_LISTING_SECONDS)
-            with suppress(OSError):
-                if not await self.client.scheduler.ncores(workers=[self.address]):
-                    raise LostError
+            with suppress(Exception):  # A bad link is for the other two to report.
+                is_listed = bool(await self.client.scheduler.ncores(workers=[self.address]))
+        raise LostError

@@ -39,7 +39,9 @@ def _fetch(worker: Any | None, key: Any) -> Any:
         except OSError as error:  # If its holder died, the scheduler has it computed again.
             fault = f"was lost: {error!r}"
         except Exception as error:  # Damaged bytes fail to decode in any way there is.
-            fault = str(error) if isinstance(error, DamagedError) else f"was garbled: {error!r}"
+            fault = (
+                str(error) if isinstance(error, DamagedError) else f"was garbled: {error!r:.120}"
+            )
             break
     ends = [holder] if worker is None else [holder, worker.address]
     raise mismatch(f"A chunk of the Dask array {fault}", ends, holder.partition("://")[0])
