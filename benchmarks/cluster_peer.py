@@ -17,7 +17,13 @@ import zarr
 
 # As in the peer's own guide to Dask.
 PEER_CHUNK = 20_000
-WAYS = {"peer, keeping its blocks at once": True, "peer, keeping them after filtering": False}
+ZARR_PYTHON = zarr.config.get("codec_pipeline.path")
+ZARRS = "zarrs.ZarrsCodecPipeline"
+WAYS = {
+    "peer, keeping its blocks at once, with zarrs": (True, ZARRS),
+    "peer, keeping its blocks at once": (True, ZARR_PYTHON),
+    "peer, keeping them after filtering": (False, ZARR_PYTHON),
+}
 
 say = partial(print, flush=True)
 
@@ -44,6 +50,10 @@ def prepare_peer(loader):
     size = int(0.85 * cp.cuda.Device().mem_info[0]) // 256 * 256
     rmm.mr.set_current_device_resource(rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), size))
     cp.cuda.set_allocator(rmm_cupy_allocator)
+
+
+def decode_with(pipeline):
+    zarr.config.set({"codec_pipeline.path": pipeline})
 
 
 def peer_to_pca(peer, path, *, keep_at_once):
@@ -106,9 +116,11 @@ def measure_peer(client, small, path, ours, variance, *, on_gpu, loader, seconds
             if on_gpu:
                 client.run(prepare_peer, loader)
             peer = import_peer(loader) if on_gpu else importlib.import_module("scanpy")
-            say(f"   {label}; zarr decodes with {zarr.config.get('codec_pipeline.path')}")
+            say(f"   {label}")
             peer_to_pca(peer, small, keep_at_once=True)
-            for label, keep_at_once in WAYS.items():
+            for label, (keep_at_once, pipeline) in WAYS.items():
+                decode_with(pipeline)
+                client.run(decode_with, pipeline)
                 gc.collect()
                 started = time.perf_counter()
                 taken, found = peer_to_pca(peer, path, keep_at_once=keep_at_once)

@@ -9,7 +9,7 @@ from comparisons import (
     contents,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from vectors.vector_support import conditioned, embedding
+from vector_support import conditioned, embedding
 
 import gpukit as gk
 

@@ -14,7 +14,7 @@ from builders import open_points, to_logged, to_pca
 from comparisons import assert_identical, assert_same_pca, contents, snapshot
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_limits
-from vectors.vector_support import embedding
+from vector_support import embedding
 
 import gpukit as gk
 from gpukit.dataset.expression import gene_values

@@ -11,7 +11,7 @@ from agreement import (
     faulty_vectors,
 )
 from comparisons import assert_identical, assert_same_pca
-from vectors.vector_support import embedding
+from vector_support import embedding
 
 import gpukit as gk
 

@@ -14,7 +14,7 @@ from builders import annotate
 from comparisons import assert_identical
 from faults import on_workers
 from numpy.testing import assert_allclose, assert_array_equal
-from vectors.vector_support import embedding, saved
+from vector_support import embedding, saved
 
 import gpukit as gk
 from gpukit.io.matrices import carried
