@@ -9,14 +9,14 @@ from gpukit.backends.selection import backend_name
 from gpukit.config import settings
 from gpukit.device.host import measure_growth
 from gpukit.engine.budget import driver_bytes
-from gpukit.engine.cluster import chunks, transport
+from gpukit.engine.cluster import chunks
 from gpukit.engine.cluster.attach import attached
 from gpukit.engine.cluster.link import link_to
 from gpukit.engine.cluster.placement import Placement
 from gpukit.engine.cluster.spreading import ClusterPasses
 from gpukit.engine.passes import CLUSTER
 from gpukit.engine.session import Cost, current_budget, exclusive, execute
-from gpukit.errors import GpukitError, MemoryBudgetError
+from gpukit.errors import MemoryBudgetError
 from gpukit.io.matrices.lazy import Remote
 from gpukit.units import format_bytes
 
@@ -51,7 +51,7 @@ def dispatch(
     if (roster := attached()) is None:
         return execute(name, store, lambda backend: footprint(backend, 1), result_bytes, work)
     with exclusive(), progress.activity(name):
-        workers = _workers_of(roster)
+        workers = roster.workers()
         backend = workers[0].backend
         _require_room(name, driver_bytes(footprint(backend, 1), result_bytes), result_bytes)
         placement = _place(store, roster, workers)
@@ -64,17 +64,6 @@ def dispatch(
     device = max((it.peak_device_bytes for it in costs), default=0)
     host = max([result_bytes + growth.peak_bytes, *(it.peak_host_bytes for it in costs)])
     return result, Cost(backend, placement.chunk_size, device, host, costs)
-
-
-def _workers_of(roster: Roster) -> list[Worker]:
-    """A transport that damages every message fails here first."""
-    try:
-        return roster.workers()
-    except (GpukitError, Warning):
-        raise
-    except Exception as error:  # Damaged bytes fail to decode in any way there is.
-        what = f"The scheduler's list of workers could not be decoded: {error!r:.120}"
-        raise transport.mismatch(what, ["all"], roster.protocol) from error
 
 
 def _require_room(name: str, need: int, result_bytes: int) -> None:

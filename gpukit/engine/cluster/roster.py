@@ -90,6 +90,9 @@ class Roster:
                 f"The Dask scheduler does not answer ({transport.cause(error)}). "
                 f"Attach another, {_TO_DETACH}"
             ) from error
+        except Exception as error:  # A transport that damages every message fails here first.
+            what = f"The scheduler's list of workers could not be decoded: {transport.cause(error)}"
+            raise transport.mismatch(what, ["all"], self.protocol) from error
         ordered = natsorted(found, key=lambda address: (str(found[address]["name"]), address))
         return {at: found[at] for at in ordered if found[at]["status"] in {"running", "paused"}}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -12,11 +13,11 @@ from gpukit.io.arrays.tiles import Tiles
 
 
 class DaskTiles(Tiles):
-    """A Dask array's own chunks, dense or sparse, computed one at a time."""
+    """A Dask array's own chunks, dense or sparse, computed one at a time by `scheduler()`."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, scheduler: Callable[[], Any]) -> None:
         # Assignment changes a Dask array in place, and leaves this shallow copy as it is.
-        self._array = array.copy()
+        self._array, self._scheduler = array.copy(), scheduler
         self.shape, self.dtype = array.shape, np.dtype(array.dtype)
         self.row_edges, self.column_edges = (
             sorted({0, *accumulate(sizes)}) for sizes in array.chunks
@@ -29,13 +30,9 @@ class DaskTiles(Tiles):
         self.tile_bytes = 2 * elements * self.dtype.itemsize if dense else 0
 
     def read(self, rows: slice, columns: slice) -> Any:
-        """Compute the chunk in this thread, unless the user has set up a scheduler."""
-        from dask.base import get_scheduler
-
         row = bisect_right(self._starts[0], rows.start) - 1
         column = bisect_right(self._starts[1], columns.start) - 1
-        scheduler = get_scheduler() or "synchronous"
-        chunk = self._array.blocks[row, column].compute(scheduler=scheduler)
+        chunk = self._array.blocks[row, column].compute(scheduler=self._scheduler())
         chunk = chunk.tocsr() if hasattr(chunk, "tocsr") else np.asarray(chunk)
         top, bottom = self._starts[0][row : row + 2]
         if chunk.shape != (bottom - top, columns.stop - columns.start):

@@ -35,7 +35,7 @@ class LazyMatrix(TiledMatrix):
 
     def __init__(self, label: str, array: Any) -> None:
         self._array = array.copy()
-        super().__init__(label, DaskTiles(_Steered(self._array, on_worker=False)), watch_nothing)
+        super().__init__(label, DaskTiles(self._array, _scheduler), watch_nothing)
 
     def opener(self, start: int, stop: int) -> Opener | None:
         """Send the part of the graph that these rows need, if it can be pickled."""
@@ -59,7 +59,7 @@ def _open_rows(
     label: str, pickled: bytes, expected: str, start: int, stop: int, host_bytes: int
 ) -> Matrix:
     with reading(label):
-        tiles = DaskTiles(_Steered(pickle.loads(pickled), on_worker=True))
+        tiles = DaskTiles(pickle.loads(pickled), lambda: _compute_here)
     chunks = TiledMatrix(label, tiles, watch_nothing)
     require_same(_probe(chunks, start, stop), expected)
     matrix = chunks.window(start, stop)
@@ -72,30 +72,11 @@ def _probe(matrix: TiledMatrix, start: int, stop: int) -> str:
     return str(matrix.window(start, min(start + _PROBED_ROWS, stop)).offsets().tolist())
 
 
-class _Steered:
-    """A Dask array whose chunks are computed in the calling thread while there is a cluster.
+def _scheduler() -> Any:
+    """Follow the user's choice, but not on a cluster: it would move chunks without a checksum."""
+    from dask.base import get_scheduler
 
-    The cluster's own scheduler would move them without a checksum.
-    """
-
-    def __init__(self, array: Any, *, on_worker: bool) -> None:
-        self._array, self._on_worker = array, on_worker
-        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
-        self._meta = array._meta
-
-    @property
-    def blocks(self) -> _Steered:
-        return self
-
-    def __getitem__(self, chunk: tuple[int, int]) -> _Steered:
-        return _Steered(self._array.blocks[chunk], on_worker=self._on_worker)
-
-    def copy(self) -> _Steered:
-        return self
-
-    def compute(self, scheduler: Any) -> Any:
-        on_cluster = self._on_worker or settings.client is not None
-        return self._array.compute(scheduler=_compute_here if on_cluster else scheduler)
+    return (get_scheduler() or "synchronous") if settings.client is None else _compute_here
 
 
 def _compute_here(expression: Any, keys: Any, **_: Any) -> Any:
