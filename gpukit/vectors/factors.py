@@ -58,7 +58,7 @@ def _triangle(rows: Rows, job: Job) -> NDArray[Any]:
     shares = rows.spread(job, lambda counts: counts.each(_fold, view=rows.view, name=job.name))
     triangle = np.triu(shares[0])
     for share in shares[1:]:
-        triangle = np.linalg.qr(np.concatenate([triangle, np.triu(share)]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, np.triu(share)]), mode="r"))
     if not np.isfinite(triangle).all():
         raise InputError(f"The norms of {rows.label} are too large for float64. Scale it down.")
     triangle[triangle.diagonal() < 0] *= -1

@@ -1,6 +1,7 @@
 """Workers die, transports lie and users lose patience."""
 
 import _thread
+import signal
 import threading
 
 import faults
@@ -104,8 +105,18 @@ class Cancelled(BaseException):
     pass
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with interrupts ignored."""
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread is interrupted")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("stop", [Cancelled, KeyboardInterrupt])
-def test_cancel_and_interrupt_stop_the_workers(client, small, tmp_path, stop):
+def test_cancel_and_interrupt_stop_the_workers(interruptible, client, small, tmp_path, stop):
     log, seen = tmp_path / "blocks", []
 
     def watch(activity, done, total):
@@ -115,8 +126,6 @@ def test_cancel_and_interrupt_stop_the_workers(client, small, tmp_path, stop):
                 raise Cancelled
             threading.Thread(target=_thread.interrupt_main).start()
 
-    if stop is KeyboardInterrupt and threading.current_thread() is not threading.main_thread():
-        pytest.skip("only the main thread is interrupted")
     with gk.settings.override(chunk_size=1):
         ds = gk.open(small)
         with on_workers(client, faults.crawl, str(log)):
