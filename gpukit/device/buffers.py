@@ -21,6 +21,11 @@ def on_device(array: NDArray[Any]) -> Any:
     return copy
 
 
+def visible_gpus() -> int:
+    """Count the GPUs that this process may use, without a context on any."""
+    return int(cp.cuda.runtime.getDeviceCount())
+
+
 def identity(device: int) -> str:
     """Name a GPU alike in every process, however each numbers its GPUs."""
     uuid = bytes(cp.cuda.runtime.getDeviceProperties(device)["uuid"])[:16]

@@ -47,6 +47,8 @@ class Footprint:
     #: The part of `host` that stays afterwards, as results.
     kept: int = 0
     reads_counts: bool = True
+    #: What a cluster's driver holds on its way from some workers to another.
+    relayed: int = 0
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Allotment:
 
 def driver_bytes(whole: Footprint, result_bytes: int) -> int:
     """Return what the driver of a cluster needs: the results, as replies and once more merged."""
-    return result_bytes + 2 * whole.kept
+    return result_bytes + 2 * (whole.kept + whole.relayed)
 
 
 def usable_device_bytes(budget: Budget) -> int:

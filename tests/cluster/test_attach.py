@@ -184,6 +184,13 @@ def test_workers_share_the_budget_and_keep_their_settings(attach, backend):
     assert attached().workers() == before
 
 
+def test_attaching_frees_the_blocks_of_this_process(attach, backend, pbmc3k_path):
+    ds = gk.open(pbmc3k_path).calculate_qc_metrics()
+    assert ds.residency.state != "disk"
+    attach(1)
+    assert ds.residency.state == "disk"
+
+
 def test_a_replacement_is_tested_before_it_is_listed(attach, cpu):
     client = attach(2)
     victim, survivor = (worker.address for worker in attached().workers())

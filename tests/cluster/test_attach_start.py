@@ -1,6 +1,7 @@
 """`gk.start_dask`, and a user's own cluster of GPU workers."""
 
 import os
+import subprocess
 import sys
 from unittest import mock
 
@@ -42,6 +43,27 @@ def test_it_starts_one_private_cluster_however_often_it_is_called(backend):
     other = gk.start_dask(1, memory_limit="2GB")
     assert (client.status, gk.settings.client) == ("closed", other)
     assert 0.5e9 < attached().workers()[0].budget.host < 1.4e9 or backend == "cuda"
+
+
+def test_the_notebooks_process_leaves_the_gpu_to_the_workers(cuda, pbmc3k_path):
+    pytest.importorskip("dask_cuda")
+    script = """
+import sys
+import gpukit as gk
+from cupy.cuda import driver
+
+client = gk.start_dask()
+ds, contexts = gk.open(sys.argv[1]), [driver.ctxGetCurrent()]
+for work in (ds.estimate, ds.run, ds.to_anndata):
+    work()
+    contexts.append(driver.ctxGetCurrent())
+print(ds.history[-1].backend, contexts)
+client.shutdown()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, pbmc3k_path], capture_output=True, text=True, check=False
+    )
+    assert done.stdout.splitlines()[-1:] == ["cuda [0, 0, 0, 0]"], done.stderr
 
 
 def test_missing_dask_says_how_to_get_it(cpu, monkeypatch):

@@ -44,6 +44,17 @@ def test_the_driver_must_have_room_for_the_results():
     assert parse_bytes(least[1]) >= plan.table["driver_bytes"].max()
 
 
+def test_the_driver_must_have_room_for_the_values_that_are_ranked(attach, cpu, small):
+    attach(1)
+    ds, least = gk.open(small).normalize_total().log1p(), {}
+    ds.obs["half"] = np.where(np.arange(small.n_obs) % 2, "a", "b")
+    for method in ("t-test", "wilcoxon"):
+        with gk.settings.override(host_budget=1000), pytest.raises(gk.MemoryBudgetError) as caught:
+            ds.rank_genes_groups("half", method=method)
+        least[method] = parse_bytes(re.search("least (.+) of host .* this", str(caught.value))[1])
+    assert least["wilcoxon"] - least["t-test"] == pytest.approx(16 * small.X.nnz, rel=0.1)
+
+
 def test_unlike_workers_are_told_apart_and_their_names_stay_text(monkeypatch):
     seats = Seat("<i>small", Budget(10**10, 10**11)), Seat("large", Budget(10**11, 10**11))
     site = Site("cuda", "two workers", Budget(0, 10**11), seats)

@@ -1,5 +1,8 @@
 """Workers with a GPU give what the local GPU engine does."""
 
+import os
+from unittest import mock
+
 import faults
 import numpy as np
 import pytest
@@ -75,6 +78,7 @@ def test_a_worker_of_dask_cuda_agrees(cuda, local, pbmc3k_path):
     dask_cuda, distributed = map(pytest.importorskip, ("dask_cuda", "distributed"))
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
+        mock.patch.dict(os.environ),
         dask_cuda.LocalCUDACluster(n_workers=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):

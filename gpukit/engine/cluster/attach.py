@@ -7,6 +7,8 @@ from typing import Any
 
 from gpukit.config import settings
 from gpukit.engine.cluster.roster import Roster
+from gpukit.engine.session import engine_lock
+from gpukit.engine.store import stores
 from gpukit.errors import InputError
 
 HOW_TO_GET_DASK = "Install gpukit with its 'dask' extra, as in: pip install 'gpukit[dask]'"
@@ -26,6 +28,11 @@ def attach(client: Any) -> None:
         raise InputError("settings.client cannot be asynchronous. Leave out asynchronous=True.")
     if not hasattr(client, _ROSTER):
         setattr(client, _ROSTER, Roster(client))
+    with engine_lock:
+        # Workers on this machine take their budgets from what is free when they are tested.
+        for store in list(stores):
+            store.host.clear()
+            store.device.clear()
     getattr(client, _ROSTER).test_again()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -45,7 +45,7 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
         raise InputError(f"n_workers must be a whole number from 1 up, not {n_workers!r}.")
     distributed = _need("distributed")
     with engine_lock:
-        on_gpus = backend_name() == "cuda"
+        on_gpus = _has_gpus_to_use()
         request = on_gpus, n_workers, options
         kind, defaults = _choose(distributed, n_workers, on_gpus=on_gpus)
         if _started and _started[0].request == request and _is_running(_started[0]):
@@ -68,6 +68,17 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
             undo.pop_all()
         _started.append(_Started(request, cluster, client))
         return client
+
+
+def _has_gpus_to_use() -> bool:
+    """Make no CUDA context here: it takes a worker's memory or, in exclusive mode, its GPU."""
+    if settings.backend != "cpu" and hardware.find_gpus():
+        with suppress(ImportError, RuntimeError):
+            from gpukit.device import buffers
+
+            return buffers.visible_gpus() > 0
+    # This says why not.
+    return backend_name() == "cuda"
 
 
 def _choose(

@@ -75,7 +75,7 @@ class RankGenesGroups(Step):
         # A GPU sorts into a second buffer.
         device, host = (17 * keys, 0) if work.backend == "cuda" else (0, 8 * keys)
         host += need.host + kept + 160 * groups * work.n_vars
-        return replace(need, device=need.device + device, host=host, kept=kept)
+        return replace(need, device=need.device + device, host=host, kept=kept, relayed=8 * keys)
 
     def run(self, scene: Scene) -> Outcome:
         state, genes = scene.state, masked_genes(scene, self.mask_var)
