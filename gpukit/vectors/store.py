@@ -81,9 +81,16 @@ class DenseLoad(Load):
         nbytes = _in_whole_words(filled)
         too_large_to_pin = self.host_buffer is None and nbytes > PIECE_BYTES
         target = np.empty(nbytes, np.uint8) if too_large_to_pin else self._target(at, nbytes)
-        matrix.read_into(start, target[:filled].view(matrix.dtype).reshape(rows, -1))
-        target[filled:] = 0
-        checksum = int(checksum_words(target.view(np.uint32), at // 4))
+        checksum = None
+        if filled == nbytes and (place := matrix.place_of(start, start + rows)):
+            # Only platforms with positioned reads give a place.
+            from gpukit.backends.cpu.summed_reads import read_summed
+
+            checksum = read_summed(*place, target.view(np.uint32), at // 4)
+        if checksum is None:
+            matrix.read_into(start, target[:filled].view(matrix.dtype).reshape(rows, -1))
+            target[filled:] = 0
+            checksum = int(checksum_words(target.view(np.uint32), at // 4))
         for offset in range(0, nbytes, PIECE_BYTES):
             self._send(at + offset, target[offset : offset + PIECE_BYTES])
         return [(checksum, ValueRange())]

@@ -52,5 +52,10 @@ class DirectTiles(RegularTiles):
         else:
             super().read_rows_into(start, out)
 
+    def place_of(self, start: int, stop: int) -> tuple[str, int] | None:
+        if self._width == self.shape[1] and isinstance(self._elements, PlainArray):
+            return self._elements.place_of(start * self._width, stop * self._width)
+        return None
+
     def release_buffers(self) -> None:
         self._elements.release_buffers()

@@ -46,5 +46,15 @@ class PlainArray(Array):
                     raise OSError(f"a chunk in {path} is truncated, or has the wrong size")
                 reader.fill(part.view("u1"), path, address + (low - run_start) * itemsize)
 
+    def place_of(self, start: int, stop: int) -> tuple[str, int] | None:
+        """Return the file and address of these elements, if one sound chunk holds them all."""
+        step, itemsize = self._chunks.elements, self.dtype.itemsize
+        chunk, within = divmod(start, step)
+        if (stop - 1) // step == chunk:
+            (extent,) = self._chunks.locate(chunk, chunk + 1)
+            if extent is not None and extent[2] == step * itemsize:
+                return extent[0], extent[1] + within * itemsize
+        return None
+
     def release_buffers(self) -> None:
         self._buffer = Buffer()

@@ -46,6 +46,10 @@ class Tiles(ABC):
                 tile = self.read(slice(top, bottom), slice(left, right))
                 out[top - start : bottom - start, left:right] = tile
 
+    def place_of(self, start: int, stop: int) -> tuple[str, int] | None:
+        """Return the file and address of these rows, if their very bytes lie there together."""
+        return None
+
     def release_buffers(self) -> None:  # noqa: B027
         """Free what threads keep from one read to the next."""
 

@@ -96,6 +96,15 @@ class DenseMatrix:
             if bottom < stop:  # Or a thread would keep a buffer for every part.
                 part.tiles.release_buffers()
 
+    def place_of(self, start: int, stop: int) -> tuple[str, int] | None:
+        """See `Tiles`. A part of another type, or byte order, has to be converted."""
+        number = bisect_right(self._starts, start) - 1
+        part, first = self.parts[number], self._starts[number]
+        if stop > self._starts[number + 1] or part.tiles.dtype != self.dtype:
+            return None
+        with reading(part.label, part.watch):
+            return part.tiles.place_of(start - first, stop - first)
+
     def take(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Return these rows, which ascend, without a pass."""
         out, cuts = (
