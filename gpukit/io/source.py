@@ -37,6 +37,8 @@ class Matrix(ABC):
     notes: tuple[str, ...] = ()
     #: Opens all of it again, if it is in a file.
     reopen: Opener | None = None
+    #: The files that stand for it.
+    files: tuple[Path, ...] = ()
 
     @abstractmethod
     def offsets(self) -> NDArray[np.int64]:
@@ -75,10 +77,10 @@ class Matrix(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """The shape, and a digest of the sample."""
+        """The shape, the files' sizes and times, and a digest of the sample."""
         from gpukit.io.matrices.window import fingerprint
 
-        return fingerprint(self.shape, self.sample_values())
+        return fingerprint(self.shape, self.sample_values(), self.files)
 
     def opener(self, start: int, stop: int) -> Opener | None:
         """Return the way to these rows for another process; None if it must be sent `pieces`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +30,29 @@ def watch_nothing() -> None:
     """Stand for storage that cannot change, or cannot be looked at quickly."""
 
 
+@dataclass(frozen=True)
+class FileWatch:
+    """A `Watch` that can name its files."""
+
+    paths: tuple[Path, ...]
+    check: Watch
+
+    def __call__(self) -> None:
+        """Raise `InputError` after a change."""
+        self.check()
+
+
 def watch_files(label: str, paths: Iterable[Path]) -> Watch:
     """Watch the size, time and identity of files, and the absence of those that are missing."""
-    watched = list(paths)
-    return _watch(
-        lambda: [_stamp(path) for path in watched],
-        f"{label} was changed, replaced or removed after it was opened. Open it again.",
-    )
+    watched = tuple(paths)
+    message = f"{label} was changed, replaced or removed after it was opened. Open it again."
+    return FileWatch(watched, _watch(lambda: [_stamp(path) for path in watched], message))
+
+
+def portable_stamps(paths: Iterable[Path]) -> list[tuple[int, int]]:
+    """Return the sizes and whole seconds of files, which a faithful copy elsewhere shares."""
+    found = (_stamp(path) for path in paths if path.is_file())
+    return sorted({(stamp[0], stamp[1] // 10**9) for stamp in found if stamp})
 
 
 def watch_arrays(label: str, arrays: Iterable[NDArray[Any]]) -> Watch:

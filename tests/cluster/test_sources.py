@@ -1,6 +1,7 @@
 """Workers read their own rows where they can, and are sent them otherwise."""
 
 import os
+import shutil
 import threading
 
 import anndata
@@ -104,6 +105,15 @@ def test_a_persisted_dask_array(client, counts):
     assert_identical(ds.to_anndata().layers["counts"], counts)
 
 
+def test_an_array_is_read_right_after_it_was_persisted(client, counts):
+    array = pytest.importorskip("dask.array").from_array(counts.toarray(), (2, 45))
+    for rows in range(3, 7):
+        array = array.rechunk((rows, 45)) + 0
+    adata = annotate(array)
+    adata.X = client.persist(array)
+    assert_totals(adata, counts)
+
+
 def test_a_persisted_chunk_that_is_zeroed_on_its_way(client):
     ones = pytest.importorskip("dask.array").ones((4, 40_000), chunks=(2, -1))
     holder = list(client.nthreads())[:1]
@@ -142,6 +152,18 @@ def test_a_source_that_a_worker_cannot_see(client, counts, tmp_path, other, reas
         ds.calculate_qc_metrics()
     assert not ds.history
     assert ds.calculate_qc_metrics().obs["total_counts"].sum() == counts.sum()
+
+
+def test_a_stale_copy_is_told_by_its_time_and_a_faithful_one_is_read(client, counts, tmp_path):
+    path, stale = written(annotate(counts), tmp_path / "counts.h5ad"), counts.copy()
+    stale.data[stale.indptr[2] : stale.indptr[3]] *= 3
+    copy = written(annotate(stale), tmp_path / "copy.h5ad")
+    os.utime(copy, (1e9, 1e9))
+    with on_workers(client, faults.see_elsewhere, str(path), str(copy)):
+        with pytest.raises(gk.InputError, match="another matrix.*cp -p"):
+            gk.open(path).calculate_qc_metrics()
+        shutil.copy2(path, copy)
+        assert_totals(path, counts)
 
 
 def test_a_source_that_changes_is_noticed(client, counts, simulated, tmp_path):

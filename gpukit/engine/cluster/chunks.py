@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import pickle
+import time
 import uuid
 from functools import partial
 from typing import Any
@@ -48,12 +49,13 @@ def _fetch(worker: Any | None, key: Any) -> Any:
 
 
 async def _holder_of(sender: Any, key: Any) -> str:
-    """Wait until the chunk is computed."""
+    """Wait until the chunk is computed. `persist` returns before the scheduler has its graph."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (holders := (await sender.scheduler.who_has(keys=[key]))[key]):
         state = (await sender.scheduler.get_task_status(keys=[key]))[key]
         if state in {"erred", "forgotten"}:
             raise RuntimeError(f"the persisted chunk {key} is {state}. Persist the array again")
-        if state is None:
+        if state is None and time.monotonic() > deadline:
             raise RuntimeError(f"the chunk {key} is not on this cluster. Persist the array there")
         await asyncio.sleep(_POLL_SECONDS)
     return str(holders[0])

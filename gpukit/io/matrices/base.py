@@ -13,6 +13,7 @@ from gpukit.errors import InputError
 from gpukit.io import limits
 from gpukit.io.faults import reading
 from gpukit.io.source import Matrix
+from gpukit.io.watch import FileWatch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -34,6 +35,7 @@ class WatchedMatrix(Matrix):
         self.shape = int(shape[0]), int(shape[1])
         self.held_bytes = 8 * (self.shape[0] + 1)
         self._label, self._watch = label, watch
+        self.files = watch.paths if isinstance(watch, FileWatch) else ()
         self._offsets: NDArray[np.int64] | None = None
         self._finding_offsets = threading.Lock()
 

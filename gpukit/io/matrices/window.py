@@ -11,22 +11,30 @@ import xxhash
 from gpukit.errors import InputError
 from gpukit.io.arrays.tiles import Tiles
 from gpukit.io.source import Matrix
+from gpukit.io.watch import portable_stamps
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from pathlib import Path
+
     from numpy.typing import NDArray
 
     from gpukit.io.source import Opener
 
 
-def fingerprint(shape: tuple[int, ...], sample: NDArray[Any]) -> str:
+def fingerprint(shape: tuple[int, ...], sample: NDArray[Any], files: Iterable[Path]) -> str:
     """Tell a matrix from another that a second machine has under the same path."""
-    return f"{shape} {sample.dtype} {xxhash.xxh3_64_hexdigest(sample.tobytes())}"
+    digest = xxhash.xxh3_64_hexdigest(sample.tobytes())
+    return f"{shape} {sample.dtype} {digest} {portable_stamps(files)}"
 
 
 def require_same(found: str, expected: str) -> None:
     """Compare fingerprints."""
     if found != expected:
-        raise InputError("It finds another matrix than the one that was opened.")
+        raise InputError(
+            "It finds another matrix than the one that was opened, or a copy that did not keep "
+            "the file's time, as `cp -p` and `rsync -a` do."
+        )
 
 
 def reopened_rows(reopen: Opener, expected: str, start: int, stop: int, host_bytes: int) -> Matrix:
@@ -84,6 +92,9 @@ class TileWindow(Tiles):
 
     def read(self, rows: slice, columns: slice) -> Any:
         return self._whole.read(slice(self._start + rows.start, self._start + rows.stop), columns)
+
+    def place_of(self, start: int, stop: int) -> tuple[str, int] | None:
+        return self._whole.place_of(self._start + start, self._start + stop)
 
     def release_buffers(self) -> None:
         self._whole.release_buffers()

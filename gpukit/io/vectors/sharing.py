@@ -80,5 +80,5 @@ def _open_stretches(
 
 
 def _fingerprint(part: Part) -> str:
-    shape = part.tiles.shape
-    return fingerprint(shape, DenseMatrix([part]).take(spread(shape[0], _SAMPLED_ROWS)))
+    sample = DenseMatrix([part]).take(spread(part.tiles.shape[0], _SAMPLED_ROWS))
+    return fingerprint(part.tiles.shape, sample, part.paths)
