@@ -47,7 +47,7 @@ class Footprint:
     #: The part of `host` that stays afterwards, as results.
     kept: int = 0
     reads_counts: bool = True
-    #: What a cluster's driver holds on its way from some workers to another.
+    #: What a cluster's driver gathers from the workers beside that, and does not keep.
     relayed: int = 0
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 def job(rows: Rows) -> Job:
     """Return what an audit holds."""
-    return Job("audit", lambda _: Footprint(host=BYTES_A_ROW * rows.shape[0]), runs_on="rows")
+    nbytes = BYTES_A_ROW * rows.shape[0]
+    return Job("audit", lambda _: Footprint(host=nbytes, relayed=nbytes), runs_on="rows")
 
 
 def audit(rows: Rows) -> Audit:

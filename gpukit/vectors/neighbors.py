@@ -90,7 +90,8 @@ class NeighborSearch:
         searching = search_bytes(backend, shape, self._algorithm(backend), converted=True)
         # The results, and the ids once more in each width while they are renumbered.
         host = max(self.rows.nbytes, 24 * size * self.k) + 16 * size
-        return Footprint(0, host + searching) if backend == "cpu" else Footprint(searching, host)
+        device, beside = (0, searching) if backend == "cpu" else (searching, 0)
+        return Footprint(device, host + beside, relayed=host)
 
 
 def _finite_rows(counts: Counts, view: View) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 import gpukit as gk
+from gpukit.engine.cluster.start import keep_nannies
 
 
 @contextmanager
@@ -32,6 +33,7 @@ def _running(n_workers, **options):
         distributed.LocalCluster(n_workers=n_workers, **defaults | options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
+        keep_nannies(cluster)
         if n_workers:
             client.wait_for_workers(n_workers, timeout=120)
         yield client

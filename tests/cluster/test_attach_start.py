@@ -5,6 +5,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import dask
 import distributed
 import numpy as np
 import pytest
@@ -43,6 +44,13 @@ def test_it_starts_one_private_cluster_however_often_it_is_called(backend):
     other = gk.start_dask(1, memory_limit="2GB")
     assert (client.status, gk.settings.client) == ("closed", other)
     assert 0.5e9 < attached().workers()[0].budget.host < 1.4e9 or backend == "cuda"
+
+
+def test_a_worker_that_is_slow_to_come_back_is_waited_for(cpu):
+    client = gk.start_dask(1)
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}):
+        client.restart(timeout=60)
+    assert len(client.cluster.workers) == len(attached().workers()) == 1
 
 
 def test_the_notebooks_process_leaves_the_gpu_to_the_workers(cuda, pbmc3k_path):

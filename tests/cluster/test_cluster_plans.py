@@ -100,3 +100,5 @@ def test_vectors_are_planned_for_each_worker(attach, backend):
     assert plan.workers["rows"].tolist() == [500, 501]
     assert plan.table["runs_on"].tolist() == ["all workers"] * 4 + ["the driver"]
     assert "every worker holds all points" in str(plan)
+    assert plan.table.loc["neighbors", "driver_bytes"] >= 2 * 1001 * 8 * 4
+    assert plan.table.loc["audit", "driver_bytes"] > 0

@@ -161,6 +161,7 @@ def test_a_client_that_closes_leaves_nothing_on_the_workers(client, small):
         ds = gk.open(small).calculate_qc_metrics()
         assert all(held(client))
     eventually(lambda: held(client) == [0, 0])
+    assert not ds.residency.workers
     with pytest.raises(gk.GpukitError, match="client is closed"):
         ds.calculate_qc_metrics()
 

@@ -103,6 +103,8 @@ def test_a_persisted_dask_array(client, counts):
         ds = assert_totals(annotate(persisted), counts)
         assert_totals(annotate(persisted[::-1] * 2), counts[::-1] * 2)
     assert_identical(ds.to_anndata().layers["counts"], counts)
+    gk.settings.client = None
+    assert_identical(ds.to_anndata().layers["counts"], counts)
 
 
 def test_an_array_is_read_right_after_it_was_persisted(client, counts):

@@ -79,7 +79,7 @@ class Placement:
 
     def residency(self) -> Residency | None:
         """Say where the blocks are, as of each worker's last reply. None if no worker has any."""
-        if not any(map(self.is_held, self.shares)):
+        if self.link.roster.client.status != "running" or not any(map(self.is_held, self.shares)):
             return None
         by_worker: dict[Worker, list[Residency]] = {}
         for share in self.shares:

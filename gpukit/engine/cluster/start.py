@@ -60,6 +60,7 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
             with _own_thread_counts():
                 cluster = kind(**{**defaults, **options})
             undo.callback(cluster.close)
+            keep_nannies(cluster)
             # As the default client, it would also take over the user's other Dask work.
             client = distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
             undo.callback(client.close)
@@ -68,6 +69,20 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
             undo.pop_all()
         _started.append(_Started(request, cluster, client))
         return client
+
+
+def keep_nannies(cluster: Any) -> None:
+    """Keep this cluster from closing a nanny whose worker is not back 15 s after it died."""
+    import dask
+
+    # Dask reads the option in this method alone. Set for good, it would reach other clusters.
+    if update := getattr(cluster, "_update_worker_status", None):
+
+        def patiently(*arguments: Any) -> None:
+            with dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}):
+                update(*arguments)
+
+        cluster._update_worker_status = patiently
 
 
 def _has_gpus_to_use() -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 from bisect import bisect_left, bisect_right
 from functools import partial
 from itertools import accumulate
@@ -35,7 +36,10 @@ class LazyMatrix(TiledMatrix):
 
     def __init__(self, label: str, array: Any) -> None:
         self._array = array.copy()
-        super().__init__(label, DaskTiles(self._array, _scheduler), watch_nothing)
+        distributed = sys.modules.get("distributed")
+        futures = distributed.futures_of(array) if distributed else []
+        scheduler = partial(_scheduler, getattr(futures[0], "client", None) if futures else None)
+        super().__init__(label, DaskTiles(self._array, scheduler), watch_nothing)
 
     def opener(self, start: int, stop: int) -> Opener | None:
         """Send the part of the graph that these rows need, if it can be pickled."""
@@ -72,11 +76,14 @@ def _probe(matrix: TiledMatrix, start: int, stop: int) -> str:
     return str(matrix.window(start, min(start + _PROBED_ROWS, stop)).offsets().tolist())
 
 
-def _scheduler() -> Any:
+def _scheduler(holder: Any) -> Any:
     """Follow the user's choice, but not on a cluster: it would move chunks without a checksum."""
     from dask.base import get_scheduler
 
-    return (get_scheduler() or "synchronous") if settings.client is None else _compute_here
+    if settings.client is not None:
+        return _compute_here
+    # The client that a persisted array lives on need not be Dask's default.
+    return holder.get if holder else get_scheduler() or "synchronous"
 
 
 def _compute_here(expression: Any, keys: Any, **_: Any) -> Any:
