@@ -20,7 +20,7 @@ from gpukit.backends.cpu.packing import checksum_words
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_STEP_WORDS = 2**16
+_STEP_WORDS = 2**18
 
 add_symbol("pread", ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value)
 _pread = types.ExternalFunction(
