@@ -3,6 +3,7 @@ import pytest
 from builders import open_points, to_pca
 from numpy.testing import assert_array_equal
 from references import quiet_scanpy
+from scipy.sparse import linalg
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 from sklearn.manifold import trustworthiness
@@ -30,6 +31,22 @@ def test_is_as_trustworthy_as_scanpy(ds):
     )
     assert reached > goal - 0.02
     assert (ds.obsp["connectivities"] != graph).nnz == 0
+
+
+def test_the_spectral_start_needs_no_more_vectors_for_more_cells(cpu, monkeypatch):
+    eigsh, vectors = linalg.eigsh, []
+
+    def watched(*arguments, **options):
+        vectors.append(options["ncv"])
+        return eigsh(*arguments, **options)
+
+    monkeypatch.setattr(linalg, "eigsh", watched)
+    points = np.random.default_rng(0).random((10_000, 2)) * (3, 2)
+    layout = open_points(points).neighbors(use_rep="points").umap(maxiter=1, alpha=1e-9)
+    assert vectors == [64]
+    # A rectangle's first two modes run along its sides.
+    for found, side in zip(layout.obsm["X_umap"].T, points.T, strict=True):
+        assert abs(spearmanr(found, side).statistic) > 0.95
 
 
 def test_the_seed_decides(ds):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import UmapOptions
+
+_MOST_LANCZOS_VECTORS = 64
 
 
 def connectivities(ids: NDArray[Any], distances: NDArray[Any], method: str) -> Graph:
@@ -111,7 +114,7 @@ def embed(graph: Graph, start: NDArray[Any], options: UmapOptions) -> NDArray[np
     """Return the layout. With `options.spectral`, `start` only places separate parts."""
     from umap.umap_ import simplicial_set_embedding
 
-    with _counting_epochs(options.epochs):
+    with _counting_epochs(options.epochs), _few_lanczos_vectors():
         embedding, _ = simplicial_set_embedding(
             data=start,
             graph=graph.as_csr().tocoo(copy=True),
@@ -131,6 +134,27 @@ def embed(graph: Graph, start: NDArray[Any], options: UmapOptions) -> NDArray[np
             output_dens=False,
         )
     return np.asarray(embedding, np.float32)
+
+
+@contextmanager
+def _few_lanczos_vectors() -> Iterator[None]:
+    """Bound umap-learn's spectral start, whose sqrt(cells) vectors take 8 GB at a million cells.
+
+    With fewer, ARPACK restarts more often, and finds the same eigenvectors to the same tolerance.
+    """
+    from unittest.mock import patch
+
+    from scipy.sparse import linalg
+
+    eigsh, thread = linalg.eigsh, threading.get_ident()
+
+    def bounded(matrix: Any, k: int = 6, *others: Any, **options: Any) -> Any:
+        if options.get("ncv") and threading.get_ident() == thread:
+            options["ncv"] = min(options["ncv"], max(_MOST_LANCZOS_VECTORS, 2 * k + 1))
+        return eigsh(matrix, k, *others, **options)
+
+    with patch.object(linalg, "eigsh", bounded):
+        yield
 
 
 @contextmanager
