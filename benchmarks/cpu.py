@@ -38,7 +38,7 @@ def measure(tool, warm_up, path):
 
 
 def compare_plans(warm_up, path, budgets):
-    from planned_memory import empty_heap, run_planned
+    from planned_memory import empty_heap, reset_high_water, run_planned
 
     import gpukit as gk
 
@@ -46,6 +46,7 @@ def compare_plans(warm_up, path, budgets):
     gk.open(warm_up).run().neighbors(algorithm="ivf", key_added="ivf")
     for budget in budgets:
         empty_heap()
+        reset_high_water()
         run_planned("on the CPU", path, host_budget=budget, verbose=True)
 
 

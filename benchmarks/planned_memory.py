@@ -4,17 +4,19 @@ import ctypes
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import workloads
 from measuring import driver_peak
 
 import gpukit as gk
 from gpukit.dataset import events
 from gpukit.device.hardware import find_gpus
-from gpukit.device.host import measure_growth
+from gpukit.device.host import high_water_bytes, measure_growth
 
 PARAMETERS = {"min_genes": workloads.MIN_GENES}
 # A plan that follows the filters may be this far over: a share, or else bytes.
@@ -54,14 +56,22 @@ def empty_heap():
     glibc.malloc_trim(0)
 
 
+def reset_high_water():
+    """Let the next step's peak show even if no sample catches it. Return the mark so far."""
+    mark = high_water_bytes()
+    Path("/proc/self/clear_refs").write_text("5")
+    return mark
+
+
 def run_planned(label, path, *, stop_at_pca=False, verbose=False, **settings):
     """Run under these settings, and print how the plans compare with what was measured."""
-    plans, marks = [], {}
+    plans, marks, highs, resident = [], {}, [], psutil.Process().memory_info().rss
 
     def on_step(ds, record):
         marks[record.name] = time.perf_counter() - started
-        if not record.peak_device_bytes:
+        if record.backend == "cpu":
             empty_heap()
+            highs.append(reset_high_water() - resident)
         if record.name == "filter_genes":
             plans.append(ds.estimate(**PARAMETERS))
         if record.name == "pca" and stop_at_pca:
@@ -87,7 +97,7 @@ def run_planned(label, path, *, stop_at_pca=False, verbose=False, **settings):
         f"{label} {settings}: to PCA {marks['pca']:.2f} s, to {ds.history[-1].name} "
         f"{max(marks.values()):.2f} s, plan {planning:.2f} s; peak {peak / 1e9:.2f} GB on the "
         f"device ({driver.bytes / 1e9:.2f} by the driver), "
-        f"process grew {growth.peak_bytes / 1e9:.2f} GB; {ds.residency}"
+        f"process grew {max([growth.peak_bytes, *highs]) / 1e9:.2f} GB; {ds.residency}"
     )
     print("   s:", ", ".join(f"{record.seconds:.2f}" for record in ds.history))
     for place in ALLOWED if peak else ["host"]:

@@ -1,5 +1,6 @@
 """Host memory: how much there is to take, and how much a step took."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -63,11 +64,23 @@ class Growth:
     peak_bytes: int = 0
 
 
+def high_water_bytes() -> int:
+    """Return the most resident memory that this process has had, or 0 where that is not kept."""
+    with suppress(OSError):
+        if found := re.search(rb"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_bytes()):
+            return 1024 * int(found[1])
+    return 0
+
+
 @contextmanager
 def measure_growth() -> Iterator[Growth]:
-    """Sample resident memory while the block runs."""
+    """Sample resident memory while the block runs.
+
+    No sample is taken while a library holds the interpreter's lock, as igraph does. Such a peak
+    is seen only if it moves the high-water mark, which is the user's and so is not reset.
+    """
     process, growth, finished = psutil.Process(), Growth(), threading.Event()
-    start = process.memory_info().rss
+    start, earlier_mark = process.memory_info().rss, high_water_bytes()
 
     def sample() -> None:
         while True:
@@ -83,3 +96,5 @@ def measure_growth() -> Iterator[Growth]:
     finally:
         finished.set()
         sampler.join()
+        if (mark := high_water_bytes()) > earlier_mark:
+            growth.peak_bytes = max(growth.peak_bytes, mark - start)

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -39,6 +40,20 @@ def test_the_limit_of_a_version_1_container_counts(tmp_path):
     }
     write_files(tmp_path, files)
     assert available_host_bytes(tmp_path) == 1_500_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the kernel's high-water mark")
+def test_a_peak_under_the_interpreters_lock_is_measured_and_an_earlier_one_is_not():
+    script = """
+from gpukit.device.host import measure_growth
+for size in (200_000_000, 1):
+    with measure_growth() as growth:
+        sum(map(len, map(b"x".__mul__, [size])))
+    print(growth.peak_bytes)
+"""
+    large, small = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert large == pytest.approx(200e6, abs=10e6)
+    assert small < 10e6
 
 
 @pytest.mark.parametrize(
