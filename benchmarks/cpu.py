@@ -37,7 +37,17 @@ def measure(tool, warm_up, path):
     print(f"{tool}: {seconds:.2f} s, {peak * 1024 / 1e9:.2f} GB; first PC variances {variance[:3]}")
 
 
-def compare_plans(warm_up, path, budgets):
+def larger_store(folder, cells, shards):
+    import numpy as np
+    import stores
+
+    path = folder / f"{cells}-{shards or 'all'}.zarr"
+    if not (path / "var").exists():
+        stores.write_zarr(path, cells, np, distinct_shards=shards)
+    return path
+
+
+def compare_plans(warm_up, path, budgets, stop_at_pca):
     from planned_memory import empty_heap, reset_high_water, run_planned
 
     import gpukit as gk
@@ -47,14 +57,16 @@ def compare_plans(warm_up, path, budgets):
     for budget in budgets:
         empty_heap()
         reset_high_water()
-        run_planned("on the CPU", path, host_budget=budget, verbose=True)
+        run_planned("on the CPU", path, host_budget=budget, stop_at_pca=stop_at_pca, verbose=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "plans", "draw", "gpukit", "scanpy"])
     parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
-    parser.add_argument("--store", type=Path, help="for plans: other counts than the 100,000 cells")
+    parser.add_argument("--cells", type=int, help="for plans: a zarr store of so many cells")
+    parser.add_argument("--shards", type=int, help="draw only so many shards, and repeat them")
+    parser.add_argument("--to-pca", action="store_true", help="for plans: stop after PCA")
     parser.add_argument("--budgets", nargs="+", default=["", "1GB", "600MB"], help='"" is none')
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
@@ -74,9 +86,9 @@ def main():
             for tool in ("gpukit", "scanpy") * 3:
                 in_own_process(tool)
         elif part == "plans":
-            compare_plans(
-                warm_up, arguments.store or path, [it or None for it in arguments.budgets]
-            )
+            if arguments.cells:
+                path = larger_store(folder, arguments.cells, arguments.shards)
+            compare_plans(warm_up, path, [it or None for it in arguments.budgets], arguments.to_pca)
         elif part != "draw":
             measure(part, warm_up, path)
 
