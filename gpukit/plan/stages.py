@@ -31,6 +31,10 @@ def stages_of(
     for step in steps:
         need = step.footprint(work)
         stages.append(Stage(step, work, need, held))
-        held += need.kept * (step.name not in repeated)
-        work = step.after(replace(work, seen=work.seen or need.reads_counts))
+        after = step.after(replace(work, seen=work.seen or need.reads_counts))
+        if step.name in repeated:
+            # Counted twice, its columns would seem to evict blocks that do stay.
+            work = replace(after, bytes_a_cell=work.bytes_a_cell)
+        else:
+            work, held = after, held + need.kept
     return stages

@@ -61,6 +61,19 @@ def test_planning_reads_only_a_sample_and_drops_its_assumptions_as_it_learns(bac
     assert later.chunk_size == ds.history[-1].chunk_size
 
 
+def test_blocks_that_stay_after_the_filters_are_in_the_plan(monkeypatch):
+    monkeypatch.setattr("gpukit.plan.walk._LATER_USE_BYTES", 0)
+    for store in stores:
+        store.release()
+    with gk.settings.override(backend="cpu", host_budget="200MB"):
+        ds = Generated(200_000, 150).open()
+        ds.calculate_qc_metrics().filter_cells(min_genes=1).filter_genes(min_cells=1)
+        planned = ds.estimate(min_genes=1, min_cells=1, max_pct_mt=None).table["host_bytes"]
+        ds.normalize_total().log1p()
+    assert ds.residency.state == "partial"
+    assert planned["log1p"] == pytest.approx(ds.history[-1].peak_host_bytes, abs=5e6)
+
+
 def test_no_step_takes_more_of_the_device_than_planned(cuda):
     ds = gk.open(gk.simulate(5000, 3000))
     for store in stores:
