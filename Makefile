@@ -25,7 +25,7 @@ lab:
 	$(BIN)/jupyter-lab --ServerApp.root_dir=. notebooks/quick_start.ipynb
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: test-env
 	$(BIN)/ruff check

@@ -13,6 +13,12 @@ import pytest
 import gpukit as gk
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Run the cluster's tests last: its threads stay, and other tests would count their memory."""
+    items.sort(key=lambda item: item.path.is_relative_to(Path(__file__).parent / "cluster"))
+
+
 def _use(backend):
     if backend == "cuda":
         from gpukit.device.hardware import find_gpus

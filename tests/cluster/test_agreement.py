@@ -29,21 +29,25 @@ pytestmark = pytest.mark.usefixtures("cpu")
 def local(pbmc3k_path):
     # A nanny gives its worker's BLAS one thread, and the last bits depend on that.
     with gk.settings.override(backend="cpu", client=None), threadpool_limits(1):
-        return analysed(pbmc3k_path), factored(faulty_vectors())
+        ds = analysed(pbmc3k_path)
+        # Attaching a cluster drops the blocks that this process holds.
+        held = ds.residency.host_bytes
+        return ds, factored(faulty_vectors()), held
 
 
 def test_results_equal_the_local_ones(local, client, pbmc3k_path):
     ds, count = analysed(pbmc3k_path), len(client.nthreads())
-    assert_same_analysis(ds, local[0])
-    assert_same_factors(factored(faulty_vectors()), local[1])
+    expected, expected_factors, expected_bytes = local
+    assert_same_analysis(ds, expected)
+    assert_same_factors(factored(faulty_vectors()), expected_factors)
     if count == 1:
-        assert_identical(contents(ds.adata), contents(local[0].adata))
+        assert_identical(contents(ds.adata), contents(expected.adata))
 
     records = {record.name: record for record in ds.history}
     assert [len(records[name].workers) for name in ("pca", "neighbors")] == [count, count]
     assert all(it.peak_host_bytes > 0 for it in records["pca"].workers)
     assert [it.state for it in ds.residency.workers] == ["host"] * count
-    assert ds.residency.host_bytes == pytest.approx(local[0].residency.host_bytes, rel=0.01)
+    assert ds.residency.host_bytes == pytest.approx(expected_bytes, rel=0.01)
     assert not ds._store.host.blocks
 
 
