@@ -32,10 +32,20 @@ class LiveFigure(BokehModel):
                 return
         super()._sync_model(widget, content, buffers)
 
+    def get_state(self, key: Any = None, drop_defaults: bool = False) -> Any:
+        """Give a reloaded page the figure as it is now, so that it need not draw twice."""
+        if key is None:
+            self._catch_up()
+        return super().get_state(key, drop_defaults)
+
     @traitlets.observe("_view_count")
-    def _catch_up(self, change: Any) -> None:
-        """Bring a new view up to date: it starts from the state that was last sent whole."""
-        if self._behind and change.new > (change.old or 0):
+    def _welcome_view(self, change: Any) -> None:
+        if change.new > (change.old or 0):
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Send the figure whole: a new view starts from that, and has seen no patch."""
+        if self._behind:
             self._behind = False
             self.update_from_model(self._plot.state)
 

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import nbformat
@@ -68,7 +68,11 @@ def _server(folder):
         yield f"http://127.0.0.1:{json.loads(found[0].read_text())['port']}", token
     finally:
         process.terminate()
-        process.wait(PATIENCE_SECONDS)
+        # The server may never exit if a page closed while it was being written to.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(20)
+        process.kill()
+        process.wait()
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """A large embedding in a real JupyterLab, with no set-up call and no network."""
 
+import holoviews as hv
 import pytest
 from live_lab import find_chromium, open_notebook
+
+from gpukit.plot.live import LiveFigure
 
 CELL = """
 import anndata, numpy as np, pandas as pd, scipy.sparse
@@ -15,6 +18,25 @@ gk.open(adata).plot.embedding("half")
 DOTS_IN_VIEW = """() => [...Bokeh.index.all_views()]
     .filter((view) => view.model.type == "GlyphRenderer" && view.plot_view.el.offsetParent)
     .some((view) => view.model.data_source.data.value?.length > 100)"""
+
+
+@pytest.mark.parametrize("arrival", ["reloaded page", "second view"])
+def test_a_newcomer_gets_the_figure_as_it_is_now(arrival):
+    names = hv.streams.Pipe("first-name")
+    live = LiveFigure(hv.DynamicMap(lambda data: hv.Labels([(0, 0, data)]), streams=[names]))
+    names.send("second-name")
+    assert "first-name" in str(live.render_bundle)
+    if arrival == "reloaded page":
+        sent = live.get_state()["render_bundle"]
+    else:
+        live._view_count += 1
+        sent = str(live.render_bundle)
+    assert "second-name" in sent
+    assert "first-name" not in sent
+    bundle = live.render_bundle
+    live._view_count += 1
+    assert live.render_bundle is bundle
+    live.close()
 
 
 @pytest.mark.skipif(find_chromium() is None, reason="needs Chromium on PATH")
