@@ -71,6 +71,7 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder, part = arguments.folder or Path(temporary), arguments.part
+        folder.mkdir(parents=True, exist_ok=True)
         warm_up, path = folder / "few.h5ad", folder / "100k.h5ad"
 
         def in_own_process(name):
