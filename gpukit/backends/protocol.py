@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from gpukit.backends.harmony import HarmonyKernels
     from gpukit.backends.trajectories import TrajectoryKernels
+    from gpukit.bitpacking import Runs
     from gpukit.blocks import Block
 
 Array: TypeAlias = Any
@@ -175,6 +176,18 @@ class Backend(Protocol):
 
     def checksum(self, block: Block, out: Array) -> None:
         """Add the block's checksum to the single uint64 in `out`."""
+
+    def kept_entries(
+        self, block: Block, rows: Array, of_gene: Array, starts: Array, out: tuple[Array, Array]
+    ) -> None:
+        """Copy these rows' entries to `out`, each row's from its int32 start on, zeros left out.
+
+        `of_gene` is int32: each gene's new number, or -1 to leave it out. `out` takes those as
+        uint32, and the values as uint32, float32 or float64, which must hold them.
+        """
+
+    def pack_runs(self, values: Array, *, differences: bool) -> Runs:
+        """Return `bitpacking.pack` of contiguous uint32, on the host."""
 
     def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
         """Fill the block's columns of `out`: genes detected, total, and a total for each set.
