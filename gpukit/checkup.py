@@ -122,7 +122,7 @@ def _check_cluster(cluster: AttachedCluster) -> Checkup:
             return Checkup({"cluster": "empty"}, (("The Dask cluster has no worker.", remedy),))
         facts["cluster"] = describe_workers(workers)
         facts |= {f"worker {worker.name}": _describe_worker(worker) for worker in workers}
-        buffers = "host and device" if workers[0].gpu and len(workers) > 1 else "host"
+        buffers = "host and device" if workers[0].gpu else "host"
         facts["transport"] = f"versions agree, and {buffers} buffers came back whole"
         facts["passes"] = _try_kernels()
     except Exception as error:  # Whatever went wrong is the finding.

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import signal
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 from gpukit.backends.cpu.backend import CpuBackend
-from gpukit.engine.cluster import worker
+from gpukit.engine.cluster import machines, worker
 from gpukit.engine.loading import Load
 from gpukit.engine.pipeline import Counts
 from gpukit.engine.store import stores
@@ -99,6 +100,29 @@ def zero_frames(least_bytes, word=None):
         return [bytes(size) if size >= least_bytes else frame for frame, size in pairs]
 
     _patch(tcp, "to_frames", zeroed)
+
+
+class _DeviceArray:
+    __cuda_array_interface__ = None
+    is_sent_as_zeros = False
+
+    def __init__(self, array):
+        self.array = array
+
+    def __reduce__(self):
+        return _DeviceArray, (self.array * (not self.is_sent_as_zeros),)
+
+    def get(self):
+        return self.array
+
+
+def pretend_a_gpu(bad, dask_worker):
+    """Have a GPU, for the tests on attaching. The bad worker sends its arrays as zeros."""
+    _patch(_DeviceArray, "is_sent_as_zeros", dask_worker.address == bad)
+    _patch(machines, "cuda_obstacle", lambda _: None)
+    _patch(machines, "_inspect_gpu", lambda: machines.WorkerGpu("a", "H100", {}, 1, 0))
+    sys.modules["gpukit.device.buffers"] = mock.Mock(on_device=_DeviceArray)
+    _patches.append(mock.Mock(stop=lambda: sys.modules.pop("gpukit.device.buffers")))
 
 
 def _receive_orders_with(handler, dask_worker):

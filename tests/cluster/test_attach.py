@@ -11,8 +11,9 @@ from unittest import mock
 
 import cloudpickle
 import distributed
+import faults
 import pytest
-from faults import eventually
+from faults import eventually, on_workers
 
 import gpukit as gk
 from gpukit.engine.cluster import attach as attaching
@@ -22,13 +23,13 @@ from gpukit.engine.cluster.attach import attached
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
-def damage(kind, dask_worker=None):
+def damage(kind):
     """Make this process's TCP transport spoil what it sends, or with None, mend it."""
     from distributed.comm import tcp, utils
 
     async def to_frames(message, **options):
         first, *frames = await utils.to_frames(message, **options)
-        to_a_peer = asyncio.current_task() in serving_peers
+        to_a_peer = isinstance(message, dict) and message.get("op") == "update_data"
         if kind == "everything":
             return [first, *(bytes(len(it)) for it in frames)]
         while kind == "silence" and to_a_peer and tcp.to_frames is to_frames:
@@ -41,21 +42,14 @@ def damage(kind, dask_worker=None):
         data = bytes(frame)
         return data[:-1] + bytes([data[-1] ^ 1]) if kind == "one bit" else bytes(len(data))
 
-    async def get_data(comm, who=None, **options):
-        serving_peers[:] = [asyncio.current_task()] if who else []
-        return await dask_worker.get_data(comm, who=who, **options)
-
-    serving_peers = []
     tcp.to_frames = to_frames if kind else utils.to_frames
-    if dask_worker:
-        dask_worker.handlers["get_data"] = get_data if kind else dask_worker.get_data
 
 
 @contextmanager
 def damaged(client, address, kind):
     # An answer would be spoiled too.
-    async def start(dask_worker):
-        damage(kind, dask_worker)
+    async def start():
+        damage(kind)
 
     client.run(start, workers=[address], wait=False)
     try:
@@ -113,7 +107,8 @@ def test_zeros_on_the_way_to_the_workers_are_caught(pair, cpu):
     assert all(words in message for words in ("arrived as zeros", *addresses))
 
 
-def test_zeroed_device_buffers_are_caught_where_host_buffers_are_whole(pair, cuda):
+@pytest.mark.parametrize("n_workers", [1, 2])
+def test_zeroed_device_buffers_are_caught_where_host_buffers_are_whole(attach, cuda, n_workers):
     def zero_device_buffers(zero):
         import cupy as cp
         from distributed.protocol.cupy import dask_serialize_cupy_ndarray as whole
@@ -121,7 +116,8 @@ def test_zeroed_device_buffers_are_caught_where_host_buffers_are_whole(pair, cud
 
         dask_serialize.register(cp.ndarray, (lambda it: whole(it * 0)) if zero else whole)
 
-    client, bad, _ = pair
+    client, gk.settings.client = attach(n_workers), None
+    bad = min(client.nthreads())
     client.run(zero_device_buffers, True, workers=[bad])
     try:
         message = refusal(client)
@@ -129,7 +125,20 @@ def test_zeroed_device_buffers_are_caught_where_host_buffers_are_whole(pair, cud
         client.run(zero_device_buffers, False, workers=[bad])
     assert all(words in message for words in ("device buffer", "as zeros", bad))
     gk.settings.client = client
-    assert [worker.backend for worker in attached().workers()] == ["cuda"] * 2
+    assert [worker.backend for worker in attached().workers()] == ["cuda"] * n_workers
+
+
+@pytest.mark.parametrize("n_workers", [1, 2])
+def test_every_worker_with_a_gpu_sends_device_buffers(attach, cpu, n_workers):
+    client = attach(n_workers)
+    listed, bad = attached().listing(), min(client.nthreads())
+    with on_workers(client, faults.pretend_a_gpu, None):
+        assert all(it.gpu for it in checks.check_workers(client, listed, wants_gpu=True))
+    with (
+        on_workers(client, faults.pretend_a_gpu, bad),
+        pytest.raises(gk.VerificationError, match=f"device buffer sent from .* as zeros.*{bad}"),
+    ):
+        checks.check_workers(client, listed, wants_gpu=True)
 
 
 @pytest.mark.parametrize("name", ["numpy", "gpukit's source"])

@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import re
-from collections import UserList
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -76,9 +76,7 @@ def check_workers(client: Any, listed: Mapping[str, Any], wants_gpu: bool) -> li
     gpus = {at: it.gpu.versions for at, it in found.items() if it.gpu}
     if first := next(iter(gpus), None):
         _require_same(gpus[first], first, gpus)
-    for place, ring, step in ("host", [*listed], 0), ("host", [*listed], 1), ("device", [*gpus], 1):
-        if len(ring) > step:
-            _check_links(client, place, dict(zip(ring, ring[step:] + ring[:step], strict=True)))
+    _check_links(client, [*listed], [*gpus])
     return [
         found[at]._replace(address=at, name=str(it["name"]), memory_limit=it["memory_limit"])
         for at, it in listed.items()
@@ -111,29 +109,43 @@ def _require_same(expected: Mapping[str, str], whose: str, found: Mapping[str, A
         )
 
 
-def _check_links(client: Any, place: str, ends: Mapping[str, str]) -> None:
-    """Send buffers by way of each worker to its end. If that is itself, fetch them back."""
-    # No compression shrinks these.
+def _check_links(client: Any, addresses: list[str], with_gpu: list[str]) -> None:
+    """Test the way to each worker, and from each to the next. A lone worker sends to itself."""
+    errors = _for_each(client, partial(_echo, client, "host"), addresses, PATIENCE_SECONDS)
+    if failed := [at for at in addresses if errors[at]]:
+        raise mismatch(f"A host buffer sent to the workers {fault(errors[failed[0]])}", failed)
+    for place, ring in ("host", addresses), ("device", with_gpu):
+        ends = dict(zip(ring, ring[1:] + ring[:1], strict=True))
+        errors = ask(client, _echo_from_worker, ring, place, ends, seconds=PATIENCE_SECONDS)
+        if failed := [at for at in ring if errors[at]]:
+            what = f"A {place} buffer sent from {failed[0]} to {ends[failed[0]]}"
+            pairs = {end for at in failed for end in (at, ends[at])}
+            raise mismatch(f"{what} {fault(errors[failed[0]])}", pairs)
+
+
+async def _echo_from_worker(place: str, ends: Mapping[str, str], dask_worker: Any) -> None:
+    from distributed import Client
+
+    options = {"asynchronous": True, "set_as_default": False, "direct_to_workers": True}
+    client = Client(dask_worker.scheduler.address, security=dask_worker.security, **options)
+    async with client, asyncio.timeout(PATIENCE_SECONDS):
+        await _echo(client, place, ends[dask_worker.address])
+
+
+async def _echo(client: Any, place: str, to: str) -> None:
+    """Send known buffers, which no compression shrinks, to a worker and fetch them back."""
     known = [np.frombuffer(hashlib.shake_128(b"gpukit").digest(it), np.uint8) for it in _SIZES]
+    key, expected = f"transport_test-{uuid4().hex}", _digest(known)
+    if place == "device":
+        from gpukit.device.buffers import on_device
 
-    async def send(start: str) -> None:
-        key, end = f"transport_test-{uuid4().hex}", ends[start]
-        data = _ToDevice(known) if place == "device" else known
-        (sent,) = (await client.scatter({f"{key}-0": data}, workers=[start])).values()
-        # Dask fetches a task's input at once, even if the task must wait for a thread.
-        copy = sent if end == start else client.submit(list, sent, key=key, workers=[end])
-        found = await client.run(_arrival, [sent.key, copy.key], PATIENCE_SECONDS, workers=[end])
-        verb, digest = "arrived", found[end]
-        if end == start and digest == _digest(known):
-            verb, digest = "came back", _digest(await shielded(sent))
-        if digest != _digest(known):
-            raise DamagedError(f"{verb} {'as zeros' if digest == 'zeros' else 'changed'}")
-
-    errors = _for_each(client, send, ends, PATIENCE_SECONDS)
-    if failed := [at for at, error in errors.items() if error]:
-        way = "to the workers" if ends[at := failed[0]] == at else f"from {at} to {ends[at]}"
-        what = f"A {place} buffer sent {way} {fault(errors[at])}"
-        raise mismatch(what, {*failed, *(ends[it] for it in failed)})
+        known = list(map(on_device, known))
+    sent = await client.scatter({key: known}, workers=[to])
+    verb, digest = "arrived", (await client.run(_digest_of_key, key, workers=[to]))[to]
+    if digest == expected:
+        verb, digest = "came back", _digest(await shielded(sent[key]))
+    if digest != expected:
+        raise DamagedError(f"{verb} {'as zeros' if digest == 'zeros' else 'changed'}")
 
 
 def _for_each(client: Any, call: Callable[[str], Any], to: Collection[str], seconds: float) -> Any:
@@ -144,24 +156,8 @@ def _for_each(client: Any, call: Callable[[str], Any], to: Collection[str], seco
     return dict(zip(to, client.sync(call_all), strict=True))
 
 
-class _ToDevice(UserList[Any]):
-    """Arrays that land on the GPU of the worker that they are sent to."""
-
-    def __reduce__(self) -> Any:
-        return _on_device, tuple(self)
-
-
-def _on_device(*arrays: Any) -> list[Any]:
-    from gpukit.device.buffers import on_device
-
-    return list(map(on_device, arrays))
-
-
-async def _arrival(keys: Sequence[str], seconds: float, dask_worker: Any) -> str:
-    async with asyncio.timeout(seconds):
-        while not (arrived := [key for key in keys if key in dask_worker.data]):
-            await asyncio.sleep(POLL_SECONDS)
-    return _digest(dask_worker.data[arrived[0]])
+def _digest_of_key(key: str, dask_worker: Any) -> str:
+    return _digest(dask_worker.data[key])
 
 
 def _digest(arrays: Sequence[Any]) -> str:
