@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from gpukit.backends.selection import current_backend
+from gpukit.dataset.packed_counts import new_writer, write_sorted_counts
 from gpukit.dataset.running import run_task
 from gpukit.engine import extraction
 from gpukit.engine.budget import Footprint
 from gpukit.engine.copying import in_order, stored_pieces, values_of
+from gpukit.engine.encoding import write_pieces
 from gpukit.engine.session import current_budget
 from gpukit.engine.sums import cell_totals
 from gpukit.engine.task import Task
@@ -38,7 +40,6 @@ if TYPE_CHECKING:
     from gpukit.engine.store import Store
     from gpukit.engine.task import Workload
     from gpukit.io.source import Matrix
-    from gpukit.io.writing.csr import RowWriter
     from gpukit.io.writing.output import Output
 
 # For each entry of a piece: two pieces under way, their transform, and chunks being compressed.
@@ -71,7 +72,11 @@ def write_matrices(
     chunking = Chunking(piece, min(max(entries // piece, 1), 2 * thread_count()), compression)
     batch = min(spare // 4 // _BATCH_BYTES, store.size.entries, 2**30)
     sizes = output, chunking, 0 if now.state.kept.obs.is_sorted else max(batch, piece)
-    place = run_task(store, now, _WriteOpened(*sizes, store, held, packed))[0]
+    if packed and now.state.kept.obs.is_sorted and now.state.kept.var.is_sorted:
+        packed.write_counts(partial(write_sorted_counts, store, now))
+    else:
+        run_task(store, now, _WriteOpened(*sizes, store, held, packed))
+    place = _place(store, now.state.values)
     names = {name: name for name in _layers(store)}
     if (taken := place.removeprefix("layers/")) in names:
         names[taken] = _free_name(store, f"source_{taken}")
@@ -92,9 +97,7 @@ def write_matrices(
 
 
 @dataclass
-class _WriteMatrix(Task[StepContext, str]):
-    """Returns the place that it wrote to."""
-
+class _WriteMatrix(Task[StepContext, None]):
     name: ClassVar[str] = "write"
     runs_on: ClassVar[Spread] = "driver"
     output: Output
@@ -111,9 +114,9 @@ class _WriteMatrix(Task[StepContext, str]):
 
     def writer(
         self, context: StepContext, dtypes: dict[str, np.dtype[Any]], most_entries: int
-    ) -> RowWriter:
+    ) -> CsrWriter:
         output, shape = self.output, (len(context.cells), len(context.genes))
-        writer: RowWriter = output.do(
+        writer: CsrWriter = output.do(
             CsrWriter, output.root, dtypes, shape, most_entries, self.chunking
         )
         return writer
@@ -133,20 +136,20 @@ class _WriteOpened(_WriteMatrix):
             fetched = self.store.size.block_bytes(self.store.next_chunk_size(work.backend, budget))
         return plus(need, work, host=fetched + self.buffer_bytes(work, work.entries))
 
-    def run(self, context: StepContext) -> str:
+    def run(self, context: StepContext) -> None:
         counts, output = context.local_counts, self.output
         cells, genes, values = context.cells, context.genes, context.values
         lengths = cell_totals(counts, genes).detected
-        place, entries = self._place(context), int(cells.take(lengths).sum())
-        dtypes = {place: extraction.count_dtype(counts)}
+        piece = self.chunking.length
+        read = partial(extraction.count_pieces, counts, genes=genes, most_entries=piece)
+        pieces = in_order(read, cells, lengths, piece, self.batch)
         if self.packed:
-            seen, dtype = context.value_range(), dtypes[place]
-            if not seen.fractional and seen.smallest >= 0 and seen.largest < 2**32:
-                dtype = np.dtype(np.uint32)
-            writer: RowWriter = output.do(self.packed.writer, (len(cells), len(genes)), dtype)
-        else:
-            dtypes.setdefault("X", np.dtype(np.float32))
-            writer = self.writer(context, dtypes, entries)
+            rows = (part for _, part in pieces), cells.take(lengths), len(genes)
+            self.packed.write_counts(lambda it: write_pieces(*rows, new_writer(context, it)))
+            return
+        dtypes = {_place(self.store, values): extraction.count_dtype(counts)}
+        dtypes.setdefault("X", np.dtype(np.float32))
+        writer = self.writer(context, dtypes, int(cells.take(lengths).sum()))
 
         def append(pieces: list[Piece]) -> None:
             parts = [part for _, part in pieces]
@@ -157,19 +160,9 @@ class _WriteOpened(_WriteMatrix):
                     parts, map_threads(lambda it: values_of(*it, values), pieces, "write")
                 )
 
-        piece = self.chunking.length
-        read = partial(extraction.count_pieces, counts, genes=genes, most_entries=piece)
-        pieces = in_order(read, cells, lengths, piece, self.batch)
         while some := list(islice(pieces, self.chunking.at_once)):
             output.start(append, some)
         output.do(writer.finish)
-        return place
-
-    def _place(self, context: StepContext) -> str:
-        """Keep the name "counts" from values that plainly are none."""
-        if recognise(self.store.source, context.value_range()) in ("counts", "fractional"):
-            return "layers/counts"
-        return "X" if context.values == Values() else f"layers/{_free_name(self.store, 'source_X')}"
 
 
 @dataclass
@@ -185,7 +178,7 @@ class _CopyLayer(_WriteMatrix):
         host = matrix.held_bytes + reading + self.buffer_bytes(work, entries) + 48 * work.n_obs
         return Footprint(host=host, reads_counts=False)
 
-    def run(self, context: StepContext) -> str:
+    def run(self, context: StepContext) -> None:
         cells, piece = context.cells, max(self.chunking.length, self.matrix.grain)
         lengths, writer = np.diff(self.matrix.offsets()), None
         entries = int(cells.take(lengths).sum())
@@ -195,7 +188,14 @@ class _CopyLayer(_WriteMatrix):
             self.output.start(writer.append, [part])
         assert writer is not None
         self.output.do(writer.finish)
-        return self.place
+
+
+def _place(store: Store, values: Values) -> str:
+    """Keep the name "counts" from values that plainly are none. A pass must have seen them."""
+    assert store.values is not None
+    if recognise(store.source, store.values) in ("counts", "fractional"):
+        return "layers/counts"
+    return "X" if values == Values() else f"layers/{_free_name(store, 'source_X')}"
 
 
 def _layers(store: Store) -> dict[str, Callable[[], Matrix]]:

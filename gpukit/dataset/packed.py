@@ -13,16 +13,13 @@ from gpukit.errors import InputError
 from gpukit.io.bpcells import checksums as sums
 from gpukit.io.bpcells.matrix import ENTRY_FILES, stored_matrix
 from gpukit.io.bpcells.opening import COUNTS
-from gpukit.io.bpcells.writing import BpcellsWriter, write_names
+from gpukit.io.bpcells.writing import write_names
 from gpukit.io.request import Request
 from gpukit.io.writing.containers import new_anndata
 from gpukit.io.writing.digests import matrix_digest
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    import numpy as np
+    from collections.abc import Callable, Iterator
 
     from gpukit.dataset.annotations import Annotations
     from gpukit.engine.store import Store
@@ -40,7 +37,6 @@ class PackedFolder:
 
     def __init__(self, path: Path, store: Store, now: Annotations) -> None:
         self._path, self._store, self._now = path, store, now
-        self._writer: BpcellsWriter | None = None
         self._known: dict[str, sums.Summary] = {}
         #: Whether the folder at `path` holds these very counts already.
         self.keeps_counts = self._holds_counts()
@@ -51,16 +47,13 @@ class PackedFolder:
         self._draft = draft
         with new_anndata(draft, "gpukit") as opened:
             yield opened
-        written = self._writer.files if self._writer else []
-        self._known |= {f"{COUNTS}/{it.path.name}": it.summary() for it in written}
         sums.write_checksums(draft, self._known)
         _written[self._store] = _key(self._now.state.kept), _digest(sums.Checksums(draft))
 
-    def writer(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> BpcellsWriter:
-        """Begin the counts, or begin them again."""
-        shutil.rmtree(self._draft / COUNTS, ignore_errors=True)
-        self._writer = BpcellsWriter(self._draft / COUNTS, shape, dtype)
-        return self._writer
+    def write_counts(self, write: Callable[[Path], dict[str, sums.Summary]]) -> None:
+        """Have the counts written to their folder, and keep the sums of its files."""
+        written = write(self._draft / COUNTS)
+        self._known = {f"{COUNTS}/{name}": it for name, it in written.items()}
 
     def link_counts(self) -> None:
         """Give the older folder's matrices a second name, which a reader of them never notices."""

@@ -12,6 +12,7 @@ from writing_support import assert_same, save
 
 import gpukit as gk
 from gpukit import bitpacking
+from gpukit.backends.cpu.backend import CpuBackend
 from gpukit.io.bpcells import arrays
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -90,6 +91,29 @@ def test_offsets_that_wrap_are_written_and_read_in_pieces(simulated, tmp_path, m
     assert files_in(path / "counts") == files_of(simulated, wrap=512)
     with gk.settings.override(chunk_size=53):
         assert_same(read_counts(path), simulated.X)
+
+
+@pytest.mark.parametrize(("scale", "kind"), [(1, "uint"), (0.5, "float"), (0.1, "double")])
+def test_any_cells_and_genes_are_written_as_specified(backend, small, tmp_path, scale, kind):
+    adata, rng = annotate(small.X.astype("f8") * scale), np.random.default_rng(0)
+    adata.X.data[::7] = 0
+    cells, genes = (np.flatnonzero(rng.random(it) < 0.7) for it in adata.shape)
+    for number, kept in enumerate([(cells, genes), (cells[::-1], genes), (cells, genes[::-1])]):
+        with gk.settings.override(chunk_size=23):
+            gk.open(adata)[kept].write(path := tmp_path / f"{number}.gpukit")
+        expected = adata[kept[0]][:, kept[1]].copy()
+        expected.X.eliminate_zeros()
+        expected.X.sort_indices()
+        assert files_in(path / "counts") == files_of(expected, kind=kind)
+
+
+@pytest.mark.parametrize("differences", [False, True])
+def test_threads_pack_as_one_does(monkeypatch, differences):
+    monkeypatch.setattr("gpukit.backends.cpu.backend.thread_count", lambda: 3)
+    values = np.random.default_rng(0).geometric(0.01, 700_001).astype(np.uint32)
+    found = CpuBackend().pack_runs(values, differences=differences)
+    for one, other in zip(found, bitpacking.pack(values, differences=differences), strict=True):
+        np.testing.assert_array_equal(one, other, strict=True)
 
 
 def test_a_run_across_two_to_the_32_words_is_read(tmp_path):

@@ -164,7 +164,7 @@ def test_new_results_are_saved_over_the_open_folder(packed, layered, monkeypatch
 
     ds, other = gk.open(packed).normalize_total().log1p().pca(5), gk.open(packed)
     ds.adata.obs_names = [f"renamed{number}" for number in range(ds.n_obs)]
-    monkeypatch.setattr(BpcellsWriter, "append", None)
+    monkeypatch.setattr(BpcellsWriter, "write", None)
     if not has_links:
         monkeypatch.setattr(os, "link", refuse)
     ds.write(packed, overwrite=True)

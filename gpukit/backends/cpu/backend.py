@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit import bitpacking
 from gpukit.backends.cpu import gram, graph, harmony, kernels, search, umap
 from gpukit.backends.cpu.packing import checksum_words
 from gpukit.backends.protocol import Usage
+from gpukit.bitpacking import RUN, Runs
 from gpukit.threads import map_threads, thread_count
 
 if TYPE_CHECKING:
@@ -75,6 +77,27 @@ class CpuBackend:
         parts = _parts(len(words), len(words))
         sums = map_threads(lambda part: checksum_words(words[part], part.start), parts)
         out += np.array(sums, np.uint64).sum()
+
+    def kept_entries(
+        self, block: Block, rows: Array, of_gene: Array, starts: Array, out: tuple[Array, Array]
+    ) -> None:
+        _each_part(
+            block, rows, lambda *args, part: kernels.extract(*args, of_gene, starts[part], *out)
+        )
+
+    def pack_runs(self, values: Array, *, differences: bool) -> Runs:
+        def pack(runs: slice) -> Runs:
+            part = values[runs.start * RUN : runs.stop * RUN]
+            return bitpacking.pack(part, differences=differences)
+
+        parts = map_threads(pack, _parts(-(-len(values) // RUN), len(values)))
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *(len(it.words) for it in parts)], dtype=np.int32)
+        words, numbers = np.empty(starts[-1], np.uint32), range(len(parts))
+        map_threads(lambda n: np.copyto(words[starts[n] : starts[n + 1]], parts[n].words), numbers)
+        bounds = np.concatenate([starts[:1], *(parts[n].bounds[1:] + starts[n] for n in numbers)])
+        return Runs(words, bounds, np.concatenate([it.firsts for it in parts]))
 
     def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
         sums = np.empty((len(out), block.span.rows))

@@ -1,22 +1,20 @@
-"""A matrix written as BPCells writes it, a few cells at a time."""
+"""A matrix written as BPCells writes it, from stretches of its entries in any order."""
 
 from __future__ import annotations
 
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import shutil
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpukit import bitpacking
-from gpukit.bitpacking import RUN
+from gpukit.bitpacking import RUN, Runs
 from gpukit.io.bpcells import arrays
-from gpukit.io.bpcells.checksums import PAGE_BYTES, sums_of
 from gpukit.io.bpcells.matrix import VALUE_TYPES
-from gpukit.io.writing.csr import RowWriter
+from gpukit.io.bpcells.pages import PagedFile
 from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Mapping
     from pathlib import Path
 
     from numpy.typing import NDArray
@@ -26,37 +24,91 @@ if TYPE_CHECKING:
 _LINE_ENDS = str.maketrans("\r\n", "  ")
 
 
-class BpcellsWriter(RowWriter):
-    """Writes genes as rows and cells as columns, packed. `dtype` is uint32, float32 or float64."""
+class Stretch(NamedTuple):
+    """Part of the array "index" or "val", from the start of a run. Floats are not packed."""
 
-    def __init__(self, folder: Path, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
-        super().__init__(shape[0])
-        folder.mkdir()
-        kind = next(name for name, it in VALUE_TYPES.items() if it == dtype)
-        (folder / "version").write_bytes(f"packed-{kind}-matrix-v2\n".encode())
-        (folder / "storage_order").write_bytes(b"col\n")
-        #: Each file of numbers.
-        self.files: list[_NumberWriter] = []
-        self._folder = folder
-        self._file("shape", "<u4").append([np.array(shape[::-1])])
-        self._indices = _PackedWriter(self, "index")
-        self._values = (
-            _PackedWriter(self, "val") if kind == "uint" else self._file("val", dtype.str)
-        )
+    stem: str
+    first_entry: int
+    first_word: int
+    data: Runs | NDArray[np.floating]
 
-    def _file(self, name: str, dtype: str) -> _NumberWriter:
-        self.files.append(_NumberWriter(self._folder / name, dtype))
-        return self.files[-1]
 
-    def _add_entries(self, *entries: Sequence[NDArray[Any]]) -> None:
-        for array, parts in zip((self._indices, self._values), entries, strict=True):
-            array.append(parts)
+class BpcellsWriter:
+    """Writes genes as rows and cells as columns, packed. `dtype` is uint32, float32 or float64.
 
-    def _finish(self, offsets: NDArray[np.int64]) -> None:
-        self._file("idxptr", "<u8").append([offsets])
-        for array in (self._indices, self._values):
-            if isinstance(array, _PackedWriter):
-                array.finish()
+    One writer calls `create`, and in the end `finish`, once it has merged any others.
+    """
+
+    def __init__(self, folder: Path, dtype: np.dtype[Any]) -> None:
+        self.folder, self.dtype = folder, dtype
+        self._kind = next(name for name, it in VALUE_TYPES.items() if it == dtype)
+        packed = ("index", "val") if self._kind == "uint" else ("index",)
+        #: For each packed array, the first offset after each time that they wrap.
+        self._wraps: dict[str, list[int]] = {stem: [] for stem in packed}
+        self._types = {"shape": "<u4", "idxptr": "<u8", "index_starts": "<u4"}
+        self._types |= {} if "val" in packed else {"val": dtype.str}
+        for stem in packed:
+            self._types |= {f"{stem}_data": "<u4", f"{stem}_idx": "<u4"}
+            self._types[f"{stem}_idx_offsets"] = "<u8"
+        self._files = {name: PagedFile(folder / name) for name in self._types}
+
+    def create(self) -> None:
+        """Begin the folder, or begin it again."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        (self.folder / "version").write_bytes(f"packed-{self._kind}-matrix-v2\n".encode())
+        (self.folder / "storage_order").write_bytes(b"col\n")
+        for name, file in self._files.items():
+            file.path.touch()
+            file.take(0, np.frombuffer(arrays.HEADERS[self._types[name]], np.uint8))
+
+    def write(self, stretches: Iterable[Stretch]) -> None:
+        """Write each to its place."""
+        numbers: list[tuple[str, int, NDArray[Any]]] = []
+        for stem, entry, word, data in stretches:
+            if not isinstance(data, Runs):
+                numbers.append((stem, entry, data))
+                continue
+            run, ends = entry // RUN, word + data.bounds[1:].astype(np.int64)
+            turns = np.arange(word // arrays.WRAP, ends[-1] // arrays.WRAP) + 1
+            self._wraps[stem] += (run + 1 + ends.searchsorted(turns * arrays.WRAP)).tolist()
+            numbers.append((f"{stem}_data", word, data.words))
+            numbers.append((f"{stem}_idx", run + 1, ends % arrays.WRAP))
+            numbers += [("index_starts", run, data.firsts)] if stem == "index" else []
+        self._write(numbers)
+
+    def merge(self, other: BpcellsWriter) -> None:
+        """Take over the work of another process."""
+        for name, file in self._files.items():
+            file.merge(other._files[name])
+        for stem, wraps in self._wraps.items():
+            wraps.extend(other._wraps[stem])
+
+    def finish(
+        self, offsets: NDArray[np.int64], n_vars: int, words: Mapping[str, int]
+    ) -> dict[str, Summary]:
+        """Write what is left, given the words of each packed array. Return the files' sums."""
+        entries = int(offsets[-1])
+        runs = -(-entries // RUN)
+        rest = {"shape": np.array([n_vars, len(offsets) - 1]), "idxptr": offsets}
+        sizes = {"index_starts": runs, "val": entries}
+        for stem, wraps in self._wraps.items():
+            rest[f"{stem}_idx"] = np.zeros(1)
+            rest[f"{stem}_idx_offsets"] = np.array([0, *sorted(wraps), runs + 1])
+            sizes |= {f"{stem}_data": words[stem], f"{stem}_idx": runs + 1}
+        self._write([(name, 0, it) for name, it in rest.items()])
+        sizes = {name: len(it) for name, it in rest.items()} | sizes
+        return {name: it.finish(self._byte(name, sizes[name])) for name, it in self._files.items()}
+
+    def _byte(self, name: str, number: int) -> int:
+        return arrays.HEADER_BYTES + number * np.dtype(self._types[name]).itemsize
+
+    def _write(self, numbers: Iterable[tuple[str, int, NDArray[Any]]]) -> None:
+        pages = []
+        for name, first, array in numbers:
+            file, data = self._files[name], np.ascontiguousarray(array, self._types[name])
+            pages += [(file, it) for it in file.take(self._byte(name, first), data.view(np.uint8))]
+        map_threads(lambda it: it[0].write(*it[1]), pages, "write")
 
 
 def write_names(folder: Path, cells: Iterable[object], genes: Iterable[object]) -> None:
@@ -66,74 +118,3 @@ def write_names(folder: Path, cells: Iterable[object], genes: Iterable[object]) 
         if "\r" in text or text.count("\n") >= len(names):
             text = "\n".join(name.translate(_LINE_ENDS) for name in names)
         (folder / file).write_bytes(f"{text}\n".encode(errors="replace"))
-
-
-class _NumberWriter:
-    """Sums its pages as they pass. No file stays open, so a failure leaves nothing to close."""
-
-    def __init__(self, path: Path, dtype: str) -> None:
-        self.path, self._dtype, self._size = path, dtype, 0
-        self._sums: list[NDArray[np.uint64]] = []
-        self._unsummed: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self.append([np.frombuffer(arrays.HEADERS[dtype], dtype).copy()])
-
-    def append(self, parts: Iterable[NDArray[Any]]) -> None:
-        with self.path.open("ab") as file:
-            for part in parts:
-                data = np.ascontiguousarray(part, self._dtype).view(np.uint8)
-                self._size += file.write(data.data)
-                missing = -len(self._unsummed) % PAGE_BYTES
-                page, rest = np.concatenate([self._unsummed, data[:missing]]), data[missing:]
-                if len(page) % PAGE_BYTES == 0:
-                    whole = len(rest) - len(rest) % PAGE_BYTES
-                    self._sums += [sums_of(page), sums_of(rest[:whole])]
-                    page = rest[whole:].copy()
-                self._unsummed = page
-
-    def summary(self) -> Summary:
-        return self._size, np.concatenate([*self._sums, sums_of(self._unsummed)])
-
-
-class _PackedWriter:
-    """Runs go across cells, so the values of an unfinished one wait for the next cells."""
-
-    def __init__(self, matrix: BpcellsWriter, stem: str) -> None:
-        self._words = matrix._file(f"{stem}_data", "<u4")
-        self._bounds = matrix._file(f"{stem}_idx", "<u4")
-        self._wraps = matrix._file(f"{stem}_idx_offsets", "<u8")
-        self._firsts = matrix._file(f"{stem}_starts", "<u4") if stem == "index" else None
-        self._waiting: NDArray[Any] = np.empty(0, np.uint32)
-        self._n_words, self._n_bounds = 0, 1
-        for file in (self._bounds, self._wraps):
-            file.append([np.zeros(1)])
-
-    def append(self, parts: Iterable[NDArray[Any]]) -> None:
-        whole = []
-        for part in parts:
-            missing = -len(self._waiting) % RUN
-            run, rest = np.concatenate([self._waiting, part[:missing]]), part[missing:]
-            if len(run) % RUN == 0:
-                end = len(rest) - len(rest) % RUN
-                whole += [run, rest[:end]]
-                run = rest[end:].copy()
-            self._waiting = run
-        self._write(whole)
-
-    def finish(self) -> None:
-        self._write([self._waiting])
-        self._wraps.append([np.array([self._n_bounds])])
-
-    def _write(self, parts: list[NDArray[Any]]) -> None:
-        pack = partial(bitpacking.pack, differences=self._firsts is not None)
-        packed, bounds = map_threads(pack, filter(len, parts), "write"), []
-        for runs in packed:
-            ends = self._n_words + runs.bounds[1:].astype(np.int64)
-            for turn in range(self._n_words // arrays.WRAP, ends[-1] // arrays.WRAP):
-                place = self._n_bounds + ends.searchsorted((turn + 1) * arrays.WRAP)
-                self._wraps.append([np.array([place])])
-            bounds.append(ends % arrays.WRAP)
-            self._n_words, self._n_bounds = int(ends[-1]), self._n_bounds + len(ends)
-        self._words.append(runs.words for runs in packed)
-        self._bounds.append(bounds)
-        if self._firsts:
-            self._firsts.append(runs.firsts for runs in packed)

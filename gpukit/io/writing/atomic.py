@@ -8,6 +8,8 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _SUFFIX = ".gpukit-partial"
+_PAUSE_SECONDS, _LEAST_FLUSHED_BYTES = 0.1, 2**18
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -33,16 +36,51 @@ def staged(path: Path, *, overwrite: bool) -> Iterator[Path]:
             _try_locking(lock.fileno())
             draft = folder / "draft"
             try:
-                yield draft
+                with _flushing(folder):
+                    yield draft
             finally:
                 # If the folder was removed, zarr has made it again and written on.
                 (folder / "lock").stat()
-            map_threads(_flush, [*draft.rglob("*"), draft], "write")
+            map_threads(flush, [*draft.rglob("*"), draft], "flush")
             require_replaceable(path, overwrite=overwrite)
             _move(draft, path)
-            _flush(path.parent)
+            flush(path.parent)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _flushing(folder: Path) -> Iterator[None]:
+    """Keep the disk busy meanwhile: left alone, the system begins only after gigabytes."""
+
+    def is_new(path: str) -> bool:
+        with suppress(FileNotFoundError):
+            status = os.stat(path)  # noqa: PTH116  Paths are slow to make, and these are many.
+            stamp = status.st_size, status.st_mtime_ns
+            if status.st_size >= _LEAST_FLUSHED_BYTES and stamps.get(path) != stamp:
+                stamps[path] = stamp
+                return True
+        return False
+
+    def flush_if_there(path: str) -> None:
+        with suppress(FileNotFoundError):
+            flush(Path(path))
+
+    def keep_flushing() -> None:
+        # Windows cannot rename or remove a file that is open.
+        while os.name == "posix" and not done.wait(_PAUSE_SECONDS):
+            files = (f"{at}/{name}" for at, _, names in os.walk(folder) for name in names)
+            map_threads(flush_if_there, filter(is_new, files), "flush")
+
+    stamps: dict[str, tuple[int, int]] = {}
+    done = threading.Event()
+    with ThreadPoolExecutor(1, "gpukit-flush") as thread:
+        flushed = thread.submit(keep_flushing)
+        try:
+            yield
+        finally:
+            done.set()
+    flushed.result()  # The system reports a failure only once.
 
 
 def _remove_abandoned(parent: Path, prefix: str) -> None:
@@ -63,7 +101,7 @@ def _try_locking(descriptor: int) -> bool:
     return True
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     """Reach the disk, which is also when a network file system first reports that it is full."""
     if path.is_dir():
         with suppress(OSError):  # Not every system can flush a folder.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,35 +19,7 @@ if TYPE_CHECKING:
 MOST_32_BIT_ENTRIES = 2**31 - 1
 
 
-class RowWriter(ABC):
-    """Takes rows in order, and keeps their offsets."""
-
-    def __init__(self, n_rows: int) -> None:
-        self._offsets, self._rows = np.zeros(n_rows + 1, np.int64), 0
-
-    def append(self, parts: Sequence[Any], *other_values: Sequence[NDArray[Any]]) -> None:
-        """Add the rows of SciPy CSR matrices, and the values of any others with their pattern."""
-        for part in parts:
-            start, self._rows = self._rows, self._rows + part.shape[0]
-            self._offsets[start + 1 : self._rows + 1] = part.indptr[1:] + self._offsets[start]
-        self._add_entries([it.indices for it in parts], [it.data for it in parts], *other_values)
-
-    def finish(self) -> None:
-        """Write what is left, and the row offsets."""
-        if self._rows != (n_rows := len(self._offsets) - 1):
-            raise VerificationError(
-                f"{self._rows:,} of {n_rows:,} rows reached the file, so it was not kept."
-            )
-        self._finish(self._offsets)
-
-    @abstractmethod
-    def _add_entries(self, *arrays: Sequence[NDArray[Any]]) -> None: ...
-
-    @abstractmethod
-    def _finish(self, offsets: NDArray[np.int64]) -> None: ...
-
-
-class CsrWriter(RowWriter):
+class CsrWriter:
     """Writes matrices of one pattern, of up to `most_entries`, in place of whatever stood there."""
 
     def __init__(
@@ -59,7 +30,7 @@ class CsrWriter(RowWriter):
         most_entries: int,
         chunking: Chunking,
     ) -> None:
-        super().__init__(shape[0])
+        self._offsets, self._rows = np.zeros(shape[0] + 1, np.int64), 0
         self._groups, self._chunking = [], chunking
         for place in dtypes:
             if place in root:
@@ -72,11 +43,22 @@ class CsrWriter(RowWriter):
         for group, dtype in zip(self._groups, dtypes.values(), strict=True):
             self._arrays.append(_Appender([group], "data", most_entries, dtype, chunking))
 
-    def _add_entries(self, *arrays: Sequence[NDArray[Any]]) -> None:
-        for array, parts in zip(self._arrays, arrays, strict=True):
-            array.append(parts)
+    def append(self, parts: Sequence[Any], *other_values: Sequence[NDArray[Any]]) -> None:
+        """Add the rows of SciPy CSR matrices, and the values of any others with their pattern."""
+        for part in parts:
+            start, self._rows = self._rows, self._rows + part.shape[0]
+            self._offsets[start + 1 : self._rows + 1] = part.indptr[1:] + self._offsets[start]
+        entries = [it.indices for it in parts], [it.data for it in parts], *other_values
+        for array, own in zip(self._arrays, entries, strict=True):
+            array.append(own)
 
-    def _finish(self, offsets: NDArray[np.int64]) -> None:
+    def finish(self) -> None:
+        """Write what is left, and the row offsets."""
+        if self._rows != (n_rows := len(self._offsets) - 1):
+            raise VerificationError(
+                f"{self._rows:,} of {n_rows:,} rows reached the file, so it was not kept."
+            )
+        offsets = self._offsets
         dtype = np.dtype("i8" if offsets[-1] > MOST_32_BIT_ENTRIES else "i4")
         indptr = _Appender(self._groups, "indptr", len(offsets), dtype, self._chunking)
         indptr.append([offsets])
