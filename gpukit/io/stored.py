@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gpukit.errors import InputError, warn
-from gpukit.io import limits
+from gpukit.io import limits, strings
 from gpukit.io.annotations import own
+from gpukit.io.arrays import stored_strings
 from gpukit.io.matrix_choice import RAW, other_places
 from gpukit.io.memory import open_anndata
 from gpukit.io.originals import with_originals
@@ -102,7 +103,7 @@ def _read_frame(group: Any) -> Any:
     if hasattr(group, "dtype") or (
         group.attrs.get("encoding-type") == "dataframe" and "__categories" not in group
     ):
-        return _read(group)
+        return _read(group, f"{group.name}/{group.attrs.get('_index')}")
     index = group.attrs.get("_index", "_index")
     if index not in group:
         raise ValueError(f"{group.name} is not a table with the names of its rows")
@@ -118,32 +119,47 @@ def _read_frame(group: Any) -> Any:
     return own(pd.DataFrame(columns, rows), shared=False)
 
 
-def _read(element: Any) -> Any:
+def _read(element: Any, index: str | None = None) -> Any:
+    """Read an element. `index` is the path of a frame's names."""
     from anndata.experimental import read_dispatched
 
-    return own(read_dispatched(element, _read_part), shared=False)
+    return own(read_dispatched(element, partial(_read_part, index)), shared=False)
 
 
-def _read_part(read: Callable[[Any], Any], name: str, element: Any, iospec: Any) -> Any:
-    """Take a shorter way to HDF5's text: anndata's takes twice as long for a million names."""
+def _read_part(
+    index: str | None, read: Callable[[Any], Any], name: str, element: Any, iospec: Any
+) -> Any:
+    """Take shorter ways to text than anndata's, which would outlast the analysis on a GPU."""
     import pandas as pd
 
-    if iospec.encoding_type == "string-array" and _is_hdf5_text(element):
-        return element.astype("T")[()].astype(object)
-    if (
+    inferred = pd.Index([""]).dtype
+    if iospec.encoding_type == "string-array" and (name == index or hasattr(element, "asstr")):
+        arrow = name == index and strings.is_arrow(inferred)
+        if (text := _read_text(element, arrow=arrow)) is not None:
+            return pd.array(text, dtype=inferred) if arrow else text
+    elif (
         iospec.encoding_type == "nullable-string-array"
         and element.attrs.get("na-value") == "NaN"
-        and _is_hdf5_text(element["values"])
         and not pd.__version__.startswith("2.")
+        and (text := _read_text(element["values"], arrow=strings.is_arrow(inferred))) is not None
     ):
-        text = element["values"].astype("T")[()].astype(object)
-        text[element["mask"][()].astype(bool)] = None
-        return pd.array(text, dtype="str")
+        text = pd.array(text, dtype="str")
+        if (mask := element["mask"][()].astype(bool)).shape != text.shape or mask.any():
+            text[mask] = None
+        return text
     return read(element)
 
 
-def _is_hdf5_text(element: Any) -> bool:
-    return hasattr(element, "asstr") and element.dtype == object and element.ndim == 1
+def _read_text(element: Any, *, arrow: bool) -> Any:
+    """Return None for what is left to anndata."""
+    is_hdf5 = hasattr(element, "asstr")
+    if getattr(element, "ndim", 0) != 1 or (is_hdf5 and element.dtype != object):
+        return None
+    if element.shape[0] >= strings.MANY:
+        parts = (stored_strings.in_hdf5 if is_hdf5 else stored_strings.in_zarr)(element)
+        if parts and (text := strings.decoded(parts, arrow=arrow)) is not None:
+            return text
+    return element.astype("T")[()].astype(object) if is_hdf5 else None
 
 
 def _read_mapping(parent: Any, name: str, label: str) -> dict[str, Any]:

@@ -73,8 +73,10 @@ def _folder(stored: zarr.Array) -> Path | None:
     return Path(stored.store.root, stored.path).absolute()
 
 
-def _chunks(stored: zarr.Array) -> Chunks | None:
-    """Describe the array's bytes, or return None if only zarr itself can interpret them."""
+def layout(
+    stored: zarr.Array,
+) -> tuple[Sequence[Mapping[str, Any]], Callable[[int, int], Sequence[Extent]]] | None:
+    """Return the codecs of a chunk, and what finds chunks; None if only zarr itself can."""
     folder = _folder(stored)
     if folder is None or not can_read_directly() or stored.size == 0:
         return None
@@ -89,7 +91,14 @@ def _chunks(stored: zarr.Array) -> Chunks | None:
         if index is None:
             return None
         chain, locate = sharding["codecs"], ShardFiles(folder, stored, index).locate
+    return chain, locate
 
+
+def _chunks(stored: zarr.Array) -> Chunks | None:
+    """Describe the array's bytes, or return None if only zarr itself can interpret them."""
+    if (found := layout(stored)) is None:
+        return None
+    chain, locate = found
     names = _names(chain)
     decode = codecs.decoder(names[-1]) if names else None
     if names[:1] != ["bytes"] or len(names) != (1 if decode is None else 2):

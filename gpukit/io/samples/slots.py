@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.errors import InputError, warn
+from gpukit.io import strings
 from gpukit.io.annotations import own
 from gpukit.io.writing.digests import value_digest
+from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,32 +28,54 @@ _log = logging.getLogger("gpukit")
 def joined_cells(samples: Mapping[str, Source]) -> pd.DataFrame:
     """Return every column of any sample, and `sample`."""
     import pandas as pd
-    from anndata.utils import make_index_unique
 
     frames = [source.obs for source in samples.values()]
-    obs = _stacked_frames(frames, "obs")
+    obs = _stacked_frames(frames, "obs").set_axis(_joined_names(samples))
     if "sample" in obs:
         kept = "original_sample"
         while kept in obs:
             kept = f"original_{kept}"
         obs = obs.rename(columns={"sample": kept})
         _log.info("The samples' own obs['sample'] is now obs[%r]", kept)
-    codes = np.repeat(np.arange(len(frames)), [len(frame) for frame in frames])
-    obs["sample"] = pd.Categorical.from_codes(codes, list(samples))
-    if obs.index.has_duplicates:
-        names = [f"{cell}-{name}" for name, it in samples.items() for cell in it.obs.index]
-        obs.index = make_index_unique(pd.Index(names))
+    each = pd.Categorical(list(samples), list(samples))
+    obs["sample"] = each.repeat([len(frame) for frame in frames])
     return own(obs, shared=False)
 
 
+def _joined_names(samples: Mapping[str, Source]) -> pd.Index:
+    """If any name repeats, end each with its sample's."""
+    import pandas as pd
+    from anndata import AnnData
+    from anndata.utils import make_index_unique
+
+    def with_ending(sample: str) -> pd.Index:
+        names = samples[sample].obs.index
+        text = names if strings.is_text(names) else pd.Index([f"{it}" for it in names], object)
+        return (text + f"-{sample}").astype(pd.Index([""]).dtype, copy=False).rename(None)
+
+    frames = [source.obs for source in samples.values()]
+    with warnings.catch_warnings(action="ignore"):  # That other names become text.
+        parts = [
+            it.index if strings.is_text(it.index) else AnnData(obs=it).obs_names for it in frames
+        ]
+    if not strings.has_repeats(parts):
+        return strings.stacked(parts)
+    parts = map_threads(with_ending, samples)
+    names = strings.stacked(parts)
+    return make_index_unique(names) if strings.has_repeats(parts) else names
+
+
 def _stacked_frames(frames: Sequence[pd.DataFrame], label: str) -> pd.DataFrame:
+    """Join the columns as anndata does. All rows get one name, since it would hash theirs."""
     import anndata
+    import pandas as pd
     from pandas.api.types import infer_dtype
 
-    with warnings.catch_warnings(action="ignore"):  # About repeated names, which are mended later.
+    unnamed = (it.set_axis(pd.CategoricalIndex([""]).repeat(len(it))) for it in frames)
+    with warnings.catch_warnings(action="ignore"):
         joined: pd.DataFrame = anndata.concat(
-            [anndata.AnnData(obs=frame) for frame in frames], join="outer"
-        ).obs
+            [anndata.AnnData(obs=frame) for frame in unnamed], join="outer"
+        ).obs.reset_index(drop=True)
     for name, column in joined.items():
         values = column.cat.categories if column.dtype == "category" else column
         if values.dtype == object and infer_dtype(values) in ("mixed", "mixed-integer"):
