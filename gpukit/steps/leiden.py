@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gpukit.backends.cuda.shapes import leiden_sorted_edges
 from gpukit.engine.budget import Footprint
 from gpukit.errors import InputError
 from gpukit.steps import checks
@@ -76,7 +77,8 @@ class Leiden(Step):
             return Footprint(
                 0, 96 * edges + 200 * work.cells + kept + cut, kept, reads_counts=False
             )
-        device = 64 * edges + 96 * work.cells + 2**20
+        # The cells' graph, and two levels above it that may have lost no edge.
+        device = 32 * edges + 48 * leiden_sorted_edges(edges) + 96 * work.cells + 2**20
         return Footprint(device, 40 * work.n_obs + cut, kept, reads_counts=False)
 
     def run(self, context: StepContext) -> Outcome:

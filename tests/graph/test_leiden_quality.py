@@ -56,6 +56,14 @@ def test_the_gpu_is_as_good_as_igraph(cuda, data_file, name):
         assert reached >= goal - 0.02
 
 
+def test_merging_a_few_edges_at_a_time_changes_nothing(cuda, simulated, monkeypatch):
+    ds = gk.open(simulated).log1p().pca(10).neighbors(40)
+    expected = ds.leiden().obs["leiden"].copy(), ds.uns["leiden"]["modularity"]
+    monkeypatch.setattr("gpukit.backends.cuda.leiden.leiden_sorted_edges", lambda _: 500)
+    assert ds.leiden().obs["leiden"].equals(expected[0])
+    assert ds.uns["leiden"]["modularity"] == expected[1]
+
+
 @pytest.mark.parametrize("resolution", [0.2, 1, 5])
 @pytest.mark.parametrize("density", [0.002, 0.02, 0.2])
 def test_clusters_are_connected_and_numbered_by_size(backend, density, resolution):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +12,18 @@ import numpy as np
 
 from gpukit import progress
 from gpukit.backends.cuda.launch import kernel, launch_flat
-from gpukit.backends.cuda.shapes import LEIDEN_BATCHES, ceil_div
+from gpukit.backends.cuda.shapes import LEIDEN_BATCHES, ceil_div, leiden_sorted_edges
+from gpukit.blocks import split_rows
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gpukit.backends.protocol import Array, Graph
 
-_POINTERS = "offsets", "indices", "weights", "volumes", "table_labels", "table_sums"
-_LEVEL = np.dtype([*((name, "u8") for name in _POINTERS), ("penalty", "f8"), ("size", "i8")])
+_POINTERS = "offsets", "indices", "weights", "volumes", "table_starts", "table_labels", "table_sums"
+_LEVEL = np.dtype(
+    [*((name, "u8") for name in _POINTERS), ("scale", "f8"), ("penalty", "f8"), ("size", "i8")]
+)
 # Weights are scaled to this total, which float64 and int64 both hold exactly.
 _TOTAL_WEIGHT = 2**50
 _MOST_SWEEPS = 50
@@ -37,12 +42,6 @@ def _sum_by(labels: Array, values: Array, size: int) -> Array:
     return sums.view(cp.int64)
 
 
-def _run_sums(values: Array, bounds: Array) -> Array:
-    running = cp.zeros(len(values) + 1, cp.int64)
-    cp.cumsum(values, out=running[1:])
-    return cp.diff(running[bounds])
-
-
 def _renumber(labels: Array, extent: int) -> tuple[Array, int]:
     used = cp.zeros(extent, cp.int32)
     used[labels] = 1
@@ -50,22 +49,34 @@ def _renumber(labels: Array, extent: int) -> tuple[Array, int]:
     return numbers[labels] - 1, int(numbers[-1])
 
 
+@dataclass
 class _Level:
     """A graph whose nodes stand for connected groups of cells."""
 
-    def __init__(
-        self, offsets: Array, indices: Array, weights: Array, volumes: Array, penalty: float
-    ) -> None:
-        self.offsets, self.indices, self.weights = offsets, indices, weights
-        self.volumes, self.penalty, self.size = volumes, penalty, len(volumes)
+    offsets: Array
+    indices: Array
+    weights: Array
+    volumes: Array
+    #: What turns the cells' float32 weights into integers; 0 where they are int64.
+    scale: float
+    penalty: float
+    #: How many edges a merge sorts at a time.
+    sorted_edges: int
+
+    @property
+    def size(self) -> int:
+        return len(self.volumes)
 
     def communities_and_parts(
         self, communities: Array, salt: Callable[[], np.uint32]
     ) -> tuple[Array, Array, int]:
         """Improve the communities, and split them into parts; return both and the parts' count."""
-        slots = 2 * len(self.indices)
+        starts = cp.zeros(ceil_div(self.size, LEIDEN_BATCHES) + 1, cp.int64)
+        launch_flat(_kernel("table_slots"), self.size, self.struct(), starts[1:])
+        starts = starts.cumsum()
+        slots = int(starts[-1])
         table = cp.full(slots, -1, cp.int32), cp.zeros(slots, cp.uint64)
-        level, choices = self._struct(*table), cp.full(self.size, -1, cp.int32)
+        level, choices = self.struct(starts, *table), cp.full(self.size, -1, cp.int32)
         communities, n_communities = _renumber(
             self._move(level, communities, choices, salt), 2 * self.size
         )
@@ -75,32 +86,40 @@ class _Level:
 
     def merged(self, parts: Array, n_parts: int) -> _Level:
         """Return the graph between the parts."""
-        keys = cp.empty(len(self.indices), cp.int64)
-        launch_flat(
-            _kernel("edges_between"), 32 * self.size, self._struct(), parts, np.int64(n_parts), keys
+        extent, cursors = np.int64(n_parts), cp.zeros(n_parts + 1, cp.int64)
+        list_edges = partial(
+            launch_flat, _kernel("edges_between"), 32 * self.size, self.struct(), parts, extent
         )
-        edges = cp.flatnonzero(keys >= 0)
-        keys = keys[edges]
-        order = keys.argsort()
-        keys, weights = keys[order], self.weights[edges[order]]
-        del edges, order
-        begins = cp.ones(len(keys) + 1, cp.bool_)
-        begins[1:-1] = keys[1:] != keys[:-1]
-        bounds = cp.flatnonzero(begins)
-        keys, weights = keys[bounds[:-1]], _run_sums(weights, bounds)
-        offsets = cp.searchsorted(keys, cp.arange(n_parts + 1, dtype=cp.int64) * n_parts)
+        list_edges(0, n_parts - 1, cursors[1:], np.int64(0), None, None)
+        cursors = cursors.cumsum()
+        starts, degrees, filled = cursors.get(), cp.zeros(n_parts + 1, cp.int64), 0
+        indices, sums = cp.empty(int(starts[-1]), cp.int32), cp.zeros(int(starts[-1]), cp.int64)
+        for span in split_rows(starts, 0, n_parts, self.sorted_edges):
+            if not span.entries:
+                continue
+            keys, weights = cp.empty((2, span.entries), cp.int64)
+            list_edges(span.start, span.stop - 1, cursors, starts[span.start], keys, weights)
+            in_order = keys, keys.argsort(), np.int64(span.entries)
+            runs = cp.empty(span.entries, cp.int32)
+            launch_flat(_kernel("mark_runs"), span.entries, *in_order, runs)
+            runs, out = runs.cumsum(dtype=cp.int32), (degrees[1:], indices[filled:], sums[filled:])
+            launch_flat(_kernel("sum_runs"), span.entries, *in_order, runs, weights, extent, *out)
+            filled += int(runs[-1])
+            del keys, weights, in_order, runs
+        graph = degrees.cumsum(), indices[:filled], sums[:filled]
         volumes = _sum_by(parts, self.volumes, n_parts)
-        return _Level(offsets, (keys % n_parts).astype(cp.int32), weights, volumes, self.penalty)
+        return _Level(*graph, volumes, 0.0, self.penalty, self.sorted_edges)
 
     def modularity(self) -> float:
         """Return that of every node as a community. There must be no loops."""
         total, volumes = int(self.volumes.sum()), self.volumes.astype(cp.float64)
         return (total - int(self.weights.sum()) - self.penalty * float(volumes @ volumes)) / total
 
-    def _struct(self, *table: Array) -> Any:
+    def struct(self, *table: Array) -> Any:
+        """Return the level as the kernels take it."""
         arrays = self.offsets, self.indices, self.weights, self.volumes, *table
-        addresses = [array.data.ptr for array in arrays] + [0] * (2 - len(table))
-        return np.array((*addresses, self.penalty, self.size), _LEVEL)
+        addresses = [array.data.ptr for array in arrays] + [0] * (3 - len(table))
+        return np.array((*addresses, self.scale, self.penalty, self.size), _LEVEL)
 
     def _move(
         self, level: Any, communities: Array, choices: Array, salt: Callable[[], np.uint32]
@@ -144,9 +163,10 @@ def leiden(graph: Graph, resolution: float, iterations: int, seed: int) -> tuple
     """Return each cell's cluster, and the modularity."""
     rng = np.random.default_rng(seed)
     scale = _TOTAL_WEIGHT / float(graph.weights.sum(dtype=cp.float64))
-    weights = cp.ceil(graph.weights.astype(cp.float64) * scale).astype(cp.int64)
-    volumes = _run_sums(weights, graph.offsets)
-    cells = _Level(graph.offsets, graph.indices, weights, volumes, resolution / int(volumes.sum()))
+    volumes, most = cp.empty(graph.size, cp.int64), leiden_sorted_edges(len(graph.indices))
+    cells = _Level(graph.offsets, graph.indices, graph.weights, volumes, scale, 0.0, most)
+    launch_flat(_kernel("sum_weights"), 32 * cells.size, cells.struct(), volumes)
+    cells.penalty = resolution / int(volumes.sum())
     labels, best = cp.arange(graph.size, dtype=cp.int32), -np.inf
 
     def salt() -> np.uint32:

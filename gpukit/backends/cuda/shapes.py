@@ -44,6 +44,11 @@ def gap_rows(points: int) -> int:
     return min(max(2**27 // points, 64), points)
 
 
+def leiden_sorted_edges(edges: int) -> int:
+    """Return how many of a graph's edges Leiden sorts at a time, at 48 bytes each."""
+    return min(max(edges // 8, 2**23), edges)
+
+
 def padded_code_bytes(code_bytes: int) -> int:
     """Return the size of a row's code on the device."""
     return ceil_div(code_bytes, CODE_GROUP_BYTES) * CODE_GROUP_BYTES

@@ -7,19 +7,44 @@
 struct Level {
     const i64* offsets;
     const int* indices;
-    const i64* weights;
+    // float where `scale` is not zero, which saves a copy of the cells' graph; otherwise i64.
+    const void* weights;
     const i64* volumes;
-    // Two slots an edge, empty between uses: a hash table for each node of high degree.
+    // Hash tables for nodes of high degree, empty between uses. Nodes that take turns share one.
+    const i64* table_starts;
     int* table_labels;
     u64* table_sums;
+    double scale;
     double penalty;  // resolution over total volume
     i64 size;
+
+    INLINE i64 weight(i64 edge) const {
+        return scale ? (i64)ceil(((const float*)weights)[edge] * scale) : ((const i64*)weights)[edge];
+    }
 };
 
 // Each run of BATCHES consecutive nodes gives one to every batch, in an order that `salt` picks.
 INLINE int batch_of(int node, u32 salt) { return (node - scramble(node / BATCHES + salt)) % BATCHES; }
 INLINE i64 node_of_warp(int batch, u32 salt) {
     return warp_in_grid() * BATCHES + (scramble(warp_in_grid() + salt) + batch) % BATCHES;
+}
+
+KERNEL sum_weights(Level level, i64* volumes) {
+    const i64 node = warp_in_grid();
+    if (node >= level.size) return;
+    i64 sum = 0;
+    for (i64 edge = level.offsets[node] + lane_id(); edge < level.offsets[node + 1]; edge += 32)
+        sum += level.weight(edge);
+    sum = warp_sum(sum);
+    if (lane_id() == 0) volumes[node] = sum;
+}
+
+// The size of the hash table of each run of BATCHES nodes.
+KERNEL table_slots(Level level, u64* slots) {
+    const i64 node = thread_in_grid();
+    if (node >= level.size) return;
+    const u64 degree = level.offsets[node + 1] - level.offsets[node];
+    if (degree > 32) atomicMax(slots + node / BATCHES, 2 * degree);
 }
 
 // Calls `visit(label, weight)`, on some lane, for each label among a node's neighbors but -1.
@@ -32,7 +57,7 @@ INLINE void visit_labels(const Level& level, int node, LabelOf label_of, Visit v
     };
     if (degree <= 32) {
         const int label = lane_id() < degree ? label_at(lane_id()) : -1;
-        const i64 weight = label < 0 ? 0 : level.weights[start + lane_id()];
+        const i64 weight = label < 0 ? 0 : level.weight(start + lane_id());
         i64 sum = 0;
         for (int lane = 0; lane < degree; ++lane) {
             const i64 theirs = __shfl_sync(WHOLE_WARP, weight, lane);
@@ -41,8 +66,8 @@ INLINE void visit_labels(const Level& level, int node, LabelOf label_of, Visit v
         if (label >= 0) visit(label, sum);
         return;
     }
-    int* labels = level.table_labels + 2 * start;
-    u64* sums = level.table_sums + 2 * start;
+    int* labels = level.table_labels + level.table_starts[node / BATCHES];
+    u64* sums = level.table_sums + level.table_starts[node / BATCHES];
     const u32 slots = 2 * degree;
     for (i64 i = lane_id(); i < degree; i += 32) {
         const int label = label_at(i);
@@ -50,7 +75,7 @@ INLINE void visit_labels(const Level& level, int node, LabelOf label_of, Visit v
         u32 slot = __umulhi(scramble(label), slots);
         for (int found; (found = atomicCAS(labels + slot, -1, label)) != -1 && found != label;)
             slot = slot + 1 == slots ? 0 : slot + 1;
-        atomicAdd(sums + slot, (u64)level.weights[start + i]);
+        atomicAdd(sums + slot, (u64)level.weight(start + i));
     }
     __syncwarp();
     for (u32 slot = lane_id(); slot < slots; slot += 32) {
@@ -144,12 +169,38 @@ KERNEL apply_joins(Level level, int* parts, u64* totals, u8* alone, int* choices
     parts[node] = chosen, choices[node] = -1, alone[node] = alone[chosen] = 0;
 }
 
-// Numbers each edge by the parts at its ends; -1 inside a part.
-KERNEL edges_between(Level level, const int* parts, i64 n_parts, i64* keys) {
+// Numbers the edges that leave parts `first` to `last`, by the parts at their ends. With `keys` null
+// it only counts each part's, and `cursors` start at zero; otherwise at the sums of those counts.
+KERNEL edges_between(Level level, const int* parts, i64 n_parts, int first, int last, u64* cursors,
+                     i64 base, i64* keys, i64* weights) {
     const i64 node = warp_in_grid();
-    if (node >= level.size) return;
-    for (i64 edge = level.offsets[node] + lane_id(); edge < level.offsets[node + 1]; edge += 32) {
-        const int other = parts[level.indices[edge]];
-        keys[edge] = other == parts[node] ? -1 : parts[node] * n_parts + other;
+    if (node >= level.size || parts[node] < first || parts[node] > last) return;
+    const int own = parts[node];
+    const i64 stop = level.offsets[node + 1];
+    for (i64 start = level.offsets[node]; start < stop; start += 32) {
+        const i64 edge = start + lane_id();
+        const int other = edge < stop ? parts[level.indices[edge]] : own;
+        const u32 leaving = __ballot_sync(WHOLE_WARP, other != own);
+        u64 place = lane_id() == 0 && leaving ? atomicAdd(cursors + own, (u64)__popc(leaving)) : 0;
+        place = __shfl_sync(WHOLE_WARP, place, 0) - base + __popc(leaving & ((1u << lane_id()) - 1));
+        if (keys && other != own) keys[place] = own * n_parts + other, weights[place] = level.weight(edge);
     }
+}
+
+// Marks the first of each run of equal keys, in their sorted `order`.
+KERNEL mark_runs(const i64* keys, const i64* order, i64 count, int* begins) {
+    const i64 at = thread_in_grid();
+    if (at < count) begins[at] = at == 0 || keys[order[at]] != keys[order[at - 1]];
+}
+
+// Makes one edge of each run. `runs` counts them from one, and the sums start at zero.
+KERNEL sum_runs(const i64* keys, const i64* order, i64 count, const int* runs, const i64* weights,
+                i64 n_parts, u64* degrees, int* indices, u64* sums) {
+    const i64 at = thread_in_grid();
+    if (at >= count) return;
+    atomicAdd(sums + runs[at] - 1, (u64)weights[order[at]]);
+    if (at && runs[at] == runs[at - 1]) return;
+    const i64 key = keys[order[at]];
+    indices[runs[at] - 1] = key % n_parts;
+    atomicAdd(degrees + key / n_parts, 1ull);
 }
