@@ -10,9 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+
+from gpukit.bitpacking import RUN, Runs
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -89,6 +92,40 @@ class Block:
         """Return the row offsets and the entries of a block on the host."""
         offsets = self.buffer[: 4 * (self.span.rows + 1)].view(np.int32)
         return offsets, self.buffer[self.span.header_bytes :].view(self.layout.dtype)
+
+
+@dataclass(frozen=True)
+class BitPackedBlock(Block):
+    """A block of `Layout.PACKED` at about half its size, as it waits in either kind of memory.
+
+    After the row offsets come the genes' bounds, firsts and words, and then the counts'.
+    """
+
+    gene_words: int
+
+    @classmethod
+    def empty(cls, block: Block, gene_words: int, count_words: int, xp: Any) -> Self | None:
+        """Make room for a block's runs, and copy its offsets; None if that would save nothing."""
+        span, header = block.span, block.span.header_bytes
+        size = header + 4 * (3 * -(-span.entries // RUN) + 2 + gene_words + count_words)
+        if size >= block.buffer.nbytes:
+            return None
+        buffer = xp.empty(size, np.uint8)
+        buffer[:header] = block.buffer[:header]
+        return cls(span, block.layout, buffer, gene_words)
+
+    def halves(self) -> tuple[Runs, Runs]:
+        """Return the runs of the genes and of the counts, as views."""
+        words, count = (
+            self.buffer[self.span.header_bytes :].view(np.uint32),
+            -(-self.span.entries // RUN),
+        )
+        edges = [0, *accumulate((count + 1, count, self.gene_words, count + 1)), len(words)]
+        bounds, firsts, genes, count_bounds, counts = (words[a:b] for a, b in pairwise(edges))
+        return (
+            Runs(genes, bounds.view(np.int32), firsts),
+            Runs(counts, count_bounds.view(np.int32), firsts[:0]),
+        )
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,10 @@
 compute-sanitizer --tool memcheck --error-exitcode 1 python scripts/exercise_kernels.py
 """
 
+import tempfile
 import warnings
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from anndata import AnnData
@@ -27,6 +30,28 @@ def count_kernels():
         ds.scrublet("group", sim_doublet_ratio=30).aggregate("group", ["var", "count_nonzero"])
         ds.regress_out("group").pca(3).regress_out(["total_counts", "pct_counts_mt", "n_genes"])
         ds.pca(3).highly_variable_genes(flavor="pearson_residuals", batch_key="group")
+
+
+def packing_kernels():
+    rng, gpu = np.random.default_rng(0), cuda_backend(0)
+    counts = rng.poisson(rng.gamma(0.5, 1, 901), (151, 901)).astype(np.float64)
+    with tempfile.TemporaryDirectory() as folder:
+        for number, values in enumerate((counts / 3, counts / 2, counts * 70_001, counts)):
+            path = Path(folder, f"{number}.gpukit")
+            gk.open(AnnData(sparse.csr_matrix(values))).filter_genes(min_cells=9).write(path)
+            ds = gk.open(path).calculate_qc_metrics()
+        with gpu.session(10**9):
+            ds._store.device.bit_pack(ds.residency.device_bytes // 2)
+        ds.calculate_qc_metrics()
+        # Without its folder's checksums, as BPCells writes it.
+        for name in 8 * ("index_data", "index_idx", "index_starts", "val_data", "val_idx"):
+            sound = (file := path / "counts" / name).read_bytes()
+            data = np.frombuffer(sound, np.uint8).copy()
+            data[rng.integers(8, len(data), size=3)] = rng.integers(256, size=3)
+            file.write_bytes(data)
+            with suppress(gk.InputError):
+                gk.open(path / "counts").calculate_qc_metrics()
+            file.write_bytes(sound)
 
 
 def graph_kernels():
@@ -59,6 +84,7 @@ if __name__ == "__main__":
     # A pool would hide an access just past an array.
     with gk.settings.override(backend="cuda", allocator="plain", chunk_size=97, progress=False):
         count_kernels()
+        packing_kernels()
         graph_kernels()
         index_kernels()
     print("Every kernel ran.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from contextlib import AbstractContextManager
 
     from numpy.typing import NDArray
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpukit.backends.harmony import HarmonyKernels
     from gpukit.backends.trajectories import TrajectoryKernels
     from gpukit.bitpacking import Runs
-    from gpukit.blocks import Block
+    from gpukit.blocks import BitPackedBlock, Block, ValueRange
 
 Array: TypeAlias = Any
 
@@ -322,11 +322,50 @@ class DeviceWriter(Protocol):
         """Copy bytes to their place in the buffer, and wait until they are there."""
 
 
+class Stretch(NamedTuple):
+    """Entries on the device as a file holds them. Bounds count from their first, modulo 2^32."""
+
+    genes: Runs
+    #: Runs, or the entries' floats.
+    values: Runs | Array
+    #: The first entry's place in its run, and how many there are.
+    skip: int
+    entries: int
+
+
+class Decoded(NamedTuple):
+    """What decoding a block found."""
+
+    page_sums: NDArray[Any]
+    #: Whether bounds or genes are out of range, genes do not rise, or a value is not from 0 up.
+    unsound: bool
+    too_narrow: bool
+    #: The entries' part of the block's checksum.
+    checksum: int
+    values: ValueRange
+
+
+class DeviceCodec(Protocol):
+    """Packing and unpacking on the device."""
+
+    def decode(
+        self, uploaded: Array, stretches: Sequence[Stretch], n_vars: int, block: Block
+    ) -> Decoded:
+        """Fill a block that has its offsets, from views of whole pages that are not trusted."""
+
+    def bit_packed(self, block: Block) -> Block:
+        """Return a block of `Layout.PACKED` bit-packed, or as it is if that saves nothing."""
+
+    def unpacked(self, block: BitPackedBlock) -> Block:
+        """Return a block as the kernels read it."""
+
+
 class DeviceMemory(Protocol):
     """The memory of a backend that is not the host's."""
 
     #: Whether it is the same RAM as the host's, as on a DGX Spark.
     is_unified: bool
+    codec: DeviceCodec
 
     @property
     def epoch(self) -> object:

@@ -31,6 +31,8 @@ _LARGEST_BLOCK_BYTES = {"cuda": 2**28, "cpu": 2**26}
 _BLOCKS_A_BUDGET = 64
 # The largest count of a usual run, and its share of the runs' offsets.
 _COUNT_BITS = 8
+# Files go up in whole pages: enough for the ends of a few samples' files.
+_PAGE_ENDS_BYTES = 2**22
 _MOST_POOL_SLACK = 500_000_000
 
 
@@ -73,6 +75,8 @@ class CountsSize:
     notes: tuple[str, ...] = ()
     #: An entry of the widest block, where that is more than the mean.
     widest_bytes: int = 0
+    #: See `Matrix`.
+    stored_entry_bytes: float = 0
 
     @property
     def packed_bytes(self) -> int:
@@ -81,8 +85,8 @@ class CountsSize:
 
     @property
     def bit_packed_bytes(self) -> int:
-        """About the least that the blocks can take on the host, erring upward for UMI counts."""
-        if self.in_memory or self.entry_bytes > 4 or not self.entries:
+        """About the least that the blocks can take in memory, erring upward for UMI counts."""
+        if self.entry_bytes > 4 or not self.entries:
             return self.packed_bytes
         # A run's genes take the bits of its longest step, which is long where a new cell begins.
         depth = self.entries / self.n_obs
@@ -103,6 +107,13 @@ class CountsSize:
             + 4 * min(chunk_size, self.n_obs)
             + 512
         )
+
+    def upload_bytes(self, chunk_size: int) -> int:
+        """Return the most that goes to a GPU of a block that it decodes; 0 if it decodes none."""
+        if not self.stored_entry_bytes:
+            return 0
+        entries = min(self.most_block_entries(chunk_size), self.entries)
+        return int(entries * max(1.1 * self.stored_entry_bytes, 4)) + _PAGE_ENDS_BYTES
 
     def reading_bytes(self, chunk_size: int) -> int:
         """Return what the threads hold while each reads a piece of a block."""
@@ -167,13 +178,17 @@ def allot(
 ) -> Allotment:
     """Give the step what it needs, and the blocks what is left: device first, then host."""
     total, block = size.packed_bytes, size.block_bytes(chunk_size)
-    window = min(BLOCKS_IN_FLIGHT * block, total) if need.reads_counts else 0
+    upload = size.upload_bytes(chunk_size) * (need.reads_counts and backend == "cuda")
+    # Blocks that are still to be decoded may be larger than plain ones, and one is there twice.
+    window = BLOCKS_IN_FLIGHT * block + (LOOKAHEAD + 1) * max(upload - block, 0)
+    whole = total + upload + LOOKAHEAD * max(upload - block, 0)
+    window = min(window + min(upload, block), whole) if need.reads_counts else 0
     host_need = need.host + size.held_bytes + size.reading_bytes(chunk_size) * need.reads_counts
 
     def split(free: int) -> tuple[int, int]:
         """Return the bytes that stay, and with those that pass through."""
-        staying = total if total <= free else max(free - window, 0)
-        return staying, min(staying + window, total)
+        staying = total if whole <= free else min(max(free - window, 0), total)
+        return staying, min(staying + window, whole)
 
     if backend == "cpu":
         staying, moving = split(budget.host - host_need)
@@ -183,8 +198,13 @@ def allot(
     pinned = max(thread_count() * 2 * max(block, need.kept), budget.host // 16)
     host_need += min(pinned, thread_count() * PIECE_BYTES)
     on_device, moving = split(usable_device_bytes(budget) - need.device)
-    # What is in memory already is packed again as fast as a packed copy is read.
-    wanted = 0 if size.in_memory or on_device == total else min(total - on_device + block, total)
+    # What is in memory already, or packed in the page cache, comes as fast as a copy would.
+    wanted = 0
+    if on_device < total and not size.in_memory and not size.stored_entry_bytes:
+        # The last blocks find no room as they come, though they would once bit-packed.
+        packed = max(on_device - (LOOKAHEAD + 1) * block, 0)
+        held = max(packed * total // size.bit_packed_bytes, on_device)
+        wanted = min(max(total - held, 0) + block, total)
     on_host = max(min(wanted, budget.host - host_need), 0)
     return Allotment(
         on_device,

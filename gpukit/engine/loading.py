@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import wait
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ import numpy as np
 
 from gpukit.backends.cpu.packing import BadEntryError, checksum_words, pack_rows
 from gpukit.blocks import PIECE_BYTES, Block, Receipt, ValueRange, split_rows
-from gpukit.engine.bit_packed import BitPackedBlock
 from gpukit.errors import VerificationError
 from gpukit.threads import pool
 
@@ -31,12 +31,16 @@ _Part = tuple[int, ValueRange]
 class Load:
     """A block on its way, in pieces that worker threads read, pack and upload side by side."""
 
-    def __init__(self, span: Span, layout: Layout, memory: DeviceMemory | None) -> None:
-        self.span, self.layout = span, layout
+    def __init__(
+        self, span: Span, layout: Layout, memory: DeviceMemory | None, nbytes: int | None = None
+    ) -> None:
+        """`nbytes` is the size of what goes to the GPU, if that is not the plain block."""
+        self.span, self.layout, self._memory = span, layout, memory
+        self._block = Block(span, layout, None)
         self.host_buffer: NDArray[np.uint8] | None = None
         #: The processor time that reading each piece from the source took.
         self.read_seconds: list[float] = []
-        self._writer = None if memory is None else memory.writer(span.nbytes(layout))
+        self._writer = None if memory is None else memory.writer(nbytes or span.nbytes(layout))
         self._futures: list[Future[list[_Part]]] = []
 
     def start_reading(self, matrix: Matrix, *, keep_on_host: bool) -> None:
@@ -49,23 +53,14 @@ class Load:
         self._start([partial(self._read_piece, matrix, piece) for piece in pieces])
 
     def start_upload(self, block: Block) -> None:
-        """Fill the block from its packed copy on the host."""
+        """Fill the block from its copy on the host. A bit-packed one stays so."""
 
         def upload(at: int) -> list[_Part]:
             assert self._writer is not None
             self._writer.write(at, block.buffer[at : at + PIECE_BYTES])
             return []
 
-        def unpack(source: BitPackedBlock, number: int, part: slice) -> list[_Part]:
-            target = self._target(part.start, part.stop - part.start)
-            source.unpack_part(number, target)
-            self._send(part.start, target)
-            return []
-
-        if isinstance(block, BitPackedBlock):
-            self._start([partial(unpack, block, *it) for it in enumerate(block.parts())])
-            return
-        self.host_buffer = block.buffer
+        self._block, self.host_buffer = block, block.buffer
         self._start([partial(upload, at) for at in range(0, len(block.buffer), PIECE_BYTES)])
 
     def finish(self) -> tuple[Block, Receipt | None]:
@@ -75,7 +70,7 @@ class Load:
         finally:
             self.abandon()
         buffer = self.host_buffer if self._writer is None else self._writer.buffer
-        block = Block(self.span, self.layout, buffer)
+        block = replace(self._block, buffer=buffer)
         if not parts:
             return block, None
         checksums, ranges = zip(*parts, strict=True)
@@ -119,13 +114,16 @@ class Load:
         return parts
 
     def _write_header(self, offsets: NDArray[np.int64]) -> _Part:
-        span = self.span
-        target = self._target(0, span.header_bytes)
-        words = target.view(np.uint32)
-        words[: span.rows + 1] = offsets[span.start : span.stop + 1] - offsets[span.start]
-        words[span.rows + 1 :] = 0
+        target = self._target(0, self.span.header_bytes)
+        words = self._fill_header(offsets, target)
         self._send(0, target)
         return int(checksum_words(words, 0)), ValueRange()
+
+    def _fill_header(self, offsets: NDArray[np.int64], target: NDArray[Any]) -> NDArray[np.uint32]:
+        span, words = self.span, target.view(np.uint32)
+        words[: span.rows + 1] = offsets[span.start : span.stop + 1] - offsets[span.start]
+        words[span.rows + 1 :] = 0
+        return words
 
     def _target(self, at: int, nbytes: int) -> NDArray[Any]:
         if self.host_buffer is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,8 +14,8 @@ from gpukit import progress
 from gpukit.backends.cpu.packing import BadEntryError, TooNarrowError
 from gpukit.backends.protocol import WHOLE
 from gpukit.blocks import Block, Span
-from gpukit.engine.bit_packed import unpacked
 from gpukit.engine.budget import BLOCKS_IN_FLIGHT, LOOKAHEAD
+from gpukit.engine.decoding import DecodingLoad, NotDecodedError, upload_bytes
 from gpukit.errors import VerificationError
 
 if TYPE_CHECKING:
@@ -27,8 +28,10 @@ if TYPE_CHECKING:
     from gpukit.engine.budget import Allotment
     from gpukit.engine.loading import Load
     from gpukit.engine.store import BlockCache, Store
+    from gpukit.io.bpcells.arrays import StoredEntries
 
 _Result = TypeVar("_Result")
+_log = logging.getLogger("gpukit")
 
 
 @dataclass
@@ -60,6 +63,8 @@ class Counts:
         self._working = store.host if memory is None else store.device
         self._allowed = {store.device: allotment.device_blocks, store.host: allotment.host_blocks}
         self._ahead: deque[_Fetch] = deque()
+        #: The blocks of packed counts that the GPU left to the host.
+        self._not_decoded: set[int] = set()
 
     def each(self, work: Callable[..., _Result], *by_cell: Any, **common: Any) -> list[_Result]:
         return [work(self, *by_cell, **common)]
@@ -127,12 +132,13 @@ class Counts:
             matrix.check_unchanged()
         try:
             for number in numbers:
-                while missing and len(self._ahead) <= LOOKAHEAD:
+                is_missing = number not in self._working.blocks
+                while missing and len(self._ahead) < LOOKAHEAD + is_missing:
                     self._ahead.append(self._start(missing.popleft()))
                 if number in self._working.blocks:
-                    yield unpacked(self._working.blocks[number])
+                    yield self._working.unpacked(self._working.blocks[number])
                 else:
-                    yield self._finish_next()
+                    yield self._working.unpacked(self._finish_next())
             if reads_source:
                 matrix.check_unchanged()
         finally:
@@ -143,15 +149,30 @@ class Counts:
         store = self.store
         span, receipt = store.spans()[number], store.receipts.get(number)
         layout = layout or (receipt.layout if receipt else store.likely_layout)
-        load = store.load_type(span, layout, self._memory)
         packed = store.host.blocks.get(number)
-        caches = [self._working] if packed else [self._working, store.host]
+        stored = None if packed else self._to_decode(number)
+        caches = [self._working] if packed or stored else [self._working, store.host]
         home = next((it for it in caches if self._find_room(it, span, layout)), None)
         if packed:
+            load = store.load_type(span, layout, self._memory, packed.buffer.nbytes)
             load.start_upload(packed)
+            return _Fetch(number, load, home)
+        if stored and self._memory:
+            load = DecodingLoad(span, layout, self._memory, stored)
         else:
-            load.start_reading(store.source.matrix, keep_on_host=home is store.host)
+            load = store.load_type(span, layout, self._memory)
+        load.start_reading(store.source.matrix, keep_on_host=home is store.host)
         return _Fetch(number, load, home)
+
+    def _to_decode(self, number: int) -> list[StoredEntries] | None:
+        """Return where a block's entries lie in files, if the GPU is to decode them."""
+        store, span = self.store, self.store.spans()[number]
+        if self._memory is None or number in self._not_decoded:
+            return None
+        if not (most := store.size.upload_bytes(store.chunk_size)):
+            return None
+        stored = store.source.matrix.stored(span.start, span.stop)
+        return stored if upload_bytes(stored) <= most else None
 
     def _find_room(self, cache: BlockCache, span: Span, layout: Layout) -> bool:
         coming = (it.load for it in self._ahead if it.home is cache)
@@ -169,12 +190,16 @@ class Counts:
             except TooNarrowError as error:
                 # Through its future it is in a cycle, which would keep blocks until a collection.
                 error.__traceback__ = None
-                number, wider = fetch.number, fetch.load.layout.wider
+                number, layout = fetch.number, fetch.load.layout.wider
+            except NotDecodedError as error:
+                _log.info("The host reads the block of %s, as %s.", fetch.load.span, str(error))
+                number, layout = fetch.number, fetch.load.layout
+                self._not_decoded.add(number)
             except BadEntryError as error:
                 raise store.blame(error) from None
             del fetch
-            self._make_way_for(wider)
-            self._ahead.appendleft(self._start(number, wider))
+            self._make_way_for(layout)
+            self._ahead.appendleft(self._start(number, layout))
 
         self.read_seconds += sum(fetch.load.read_seconds)
         if receipt and store.receipts.setdefault(fetch.number, receipt) != receipt:

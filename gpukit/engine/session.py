@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -133,13 +133,12 @@ def _execute(
             host_blocks=min(allotment.host_blocks, most_on_host),
         )
         store.arrange(chunk_size, backend.name, memory)
-        _make_room(store, allotment, budget, memory)
-        if (
-            need.reads_counts
-            and memory is None
-            and allotment.host_blocks >= store.size.packed_bytes
-        ):
-            store.host.unpack()  # When all blocks fit, no room is set aside to unpack them in.
+        with nullcontext() if memory is None else backend.session(budget.device):
+            _make_room(store, allotment, budget, memory)
+            staying = allotment.host_blocks if memory is None else allotment.device_blocks
+            if need.reads_counts and staying >= store.size.packed_bytes:
+                # When all blocks fit, no room is set aside to unpack them in.
+                (store.host if memory is None else store.device).unpack()
 
         counts = Counts(store, backend, memory, allotment)
         is_first, started = store.values is None, time.perf_counter()
@@ -176,7 +175,7 @@ def _execute(
         _log.info("%s: %s; trying again with fewer blocks in memory", name, reason)
         most_on_device = store.device.nbytes // 2 if attempt == 0 else 0
         for other in stores:
-            other.device.shrink(most_on_device if other is store else 0)
+            other.device.drop_last(most_on_device if other is store else 0)
         if memory is not None:
             memory.trim()
     store.forget_plan()

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.blocks import Layout, ValueRange, split_rows
+from gpukit.blocks import BitPackedBlock, Block, Layout, ValueRange, split_rows
 from gpukit.config import settings
-from gpukit.engine.bit_packed import BitPackedBlock, bit_packed, unpacked
+from gpukit.engine import bit_packed
 from gpukit.engine.budget import CountsSize
 from gpukit.engine.loading import Load
 from gpukit.engine.passes import CLUSTER
@@ -22,7 +22,7 @@ from gpukit.errors import InputError
 if TYPE_CHECKING:
     from gpukit.backends.cpu.packing import BadEntryError
     from gpukit.backends.protocol import DeviceMemory
-    from gpukit.blocks import Block, Receipt, Span
+    from gpukit.blocks import Receipt, Span
     from gpukit.engine.budget import Budget
     from gpukit.engine.cluster.placement import Placement
     from gpukit.io.source import Source
@@ -32,9 +32,12 @@ stores: weakref.WeakSet[Store] = weakref.WeakSet()
 
 
 class BlockCache:
-    """Blocks that stay in one kind of memory, by their number."""
+    """Blocks that stay in one kind of memory, by their number.
 
-    def __init__(self, *, bit_packs: bool = False) -> None:
+    On a GPU, whatever packs or unpacks them must run in a session of its backend.
+    """
+
+    def __init__(self, *, bit_packs: bool = True) -> None:
         self.blocks: dict[int, Block] = {}
         self.nbytes = 0
         self.memory: DeviceMemory | None = None
@@ -45,7 +48,7 @@ class BlockCache:
     def put(self, number: int, block: Block) -> None:
         """Keep a block."""
         self._place(number, block)
-        if self._bit_packs and block.layout is Layout.PACKED:
+        if self._bit_packs and block.layout is Layout.PACKED and type(block) is Block:
             self._plain[number] = block.buffer.nbytes
 
     def _place(self, number: int, block: Block) -> None:
@@ -63,16 +66,30 @@ class BlockCache:
         """Bit-pack as few blocks as it takes to hold `nbytes`, and none that could not stay."""
         while self._plain and self.nbytes > nbytes > self.nbytes - sum(self._plain.values()):
             number = min(self._plain)
-            self._place(number, bit_packed(self.blocks[number]))
+            self._place(number, self._codec.bit_packed(self.blocks[number]))
+
+    def unpacked(self, block: Block) -> Block:
+        """Return any block in this memory as the kernels read it."""
+        return self._codec.unpacked(block) if isinstance(block, BitPackedBlock) else block
+
+    @property
+    def _codec(self) -> Any:
+        return bit_packed if self.memory is None else self.memory.codec
 
     def unpack(self) -> None:
         """Undo `bit_pack`."""
-        for number in [at for at, it in self.blocks.items() if isinstance(it, BitPackedBlock)]:
-            self.put(number, unpacked(self.blocks[number]))
+        with suppress(MemoryError):
+            for number in [at for at, it in self.blocks.items() if isinstance(it, BitPackedBlock)]:
+                self.put(number, self.unpacked(self.blocks[number]))
 
     def shrink(self, nbytes: int) -> None:
         """Bit-pack blocks, and then let the last ones go, until at most `nbytes` stay."""
-        self.bit_pack(nbytes)
+        with suppress(MemoryError):  # As when the budget was lowered to less than is held.
+            self.bit_pack(nbytes)
+        self.drop_last(nbytes)
+
+    def drop_last(self, nbytes: int) -> None:
+        """Let the last blocks go, until at most `nbytes` stay."""
         if self.nbytes > nbytes:
             for number in sorted(self.blocks, reverse=True):
                 if self.nbytes > nbytes:
@@ -80,7 +97,7 @@ class BlockCache:
 
     def clear(self) -> None:
         """Let all go, and give device memory back to the driver."""
-        self.shrink(0)
+        self.drop_last(0)
         if self.memory is not None:
             with suppress(RuntimeError):  # After a fatal CUDA error there is nothing to give back.
                 self.memory.trim()
@@ -149,7 +166,8 @@ class Store:
         matrix = self.source.matrix
         reading = matrix.read_bytes_per_entry, matrix.grain, matrix.held_bytes, matrix.notes
         n_obs, n_vars = matrix.shape
-        return CountsSize(n_obs, n_vars, entries, entry_bytes, matrix.in_memory, *reading)
+        sizes = n_obs, n_vars, entries, entry_bytes, matrix.in_memory
+        return CountsSize(*sizes, *reading, stored_entry_bytes=matrix.stored_entry_bytes)
 
     def next_chunk_size(self, backend: str, budget: Budget) -> int:
         """Resolve `settings.chunk_size`. A planned one lasts until a setting changes."""

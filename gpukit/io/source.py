@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
+    from gpukit.io.bpcells.arrays import StoredEntries
+
     #: Can be pickled, and opens a matrix in another process that has so many bytes of host memory.
     Opener = Callable[[int], "Matrix"]
     #: The arrays of some rows.
@@ -33,6 +35,8 @@ class Matrix(ABC):
     read_bytes_per_entry: float = 0
     #: Host bytes that the reader keeps, such as a converted copy, or needs while it makes one.
     held_bytes: int = 0
+    #: What an entry takes in files that a GPU can decode; 0 where it cannot. See `stored`.
+    stored_entry_bytes: float = 0
     #: Sentences for the plan, about costs of reading that its numbers do not show.
     notes: tuple[str, ...] = ()
     #: Opens all of it again, if it is in a file.
@@ -56,6 +60,10 @@ class Matrix(ABC):
         before its thread reads again, so they may be views of a reused buffer. Many threads call
         this at once.
         """
+
+    def stored(self, start: int, stop: int) -> list[StoredEntries]:
+        """Return where these rows' entries lie, in their order, if it has `stored_entry_bytes`."""
+        return []
 
     def estimate_entries(self) -> int:
         """Return the number of entries without a pass over the data, erring upward."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpukit.engine.budget import allot
-from gpukit.units import format_bytes
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -47,10 +46,12 @@ def forecast_memory(
     for name, need in needs:
         allotment = allot(size, chunk_size, backend, budget, need)
         allotments.append((name, allotment))
-        unread = 0
+        unread = not_uploaded = 0
         if need.reads_counts:
             held = min(on_device, allotment.device_blocks) + min(on_host, allotment.host_blocks)
             unread = size.reading_bytes(chunk_size) * (held >= size.packed_bytes)
+            if min(on_device, allotment.device_blocks) >= size.packed_bytes:
+                not_uploaded = allotment.peak.device - need.device - allotment.device_blocks
             # Blocks that went to the host earlier stay there while it has room.
             spare = max(budget.host - allotment.peak.host, 0)
             on_host = max(allotment.host_blocks, min(on_host, allotment.host_blocks + spare))
@@ -59,7 +60,7 @@ def forecast_memory(
         else:
             on_device = min(on_device, allotment.device_blocks)
             on_host = min(on_host, max(budget.host - allotment.least.host, 0))
-        device = allotment.peak.device - allotment.device_blocks + on_device
+        device = allotment.peak.device - allotment.device_blocks + on_device - not_uploaded
         host = allotment.peak.host - allotment.host_blocks + on_host - unread
         peaks.append((device, max(host, min(host + first_use, budget.host))))
 
@@ -77,14 +78,21 @@ def _placement(size: CountsSize, on_device: int, on_host: int, *, on_gpu: bool) 
     total = size.packed_bytes
     if on_device >= total:
         return "device", "all stay on the GPU"
-    parts = [f"{format_bytes(on_device)} stay on the GPU"] if on_device else []
+    if on_device >= size.bit_packed_bytes:
+        return "device", "all stay on the GPU, compressed as far as needed"
+    share = on_device / size.bit_packed_bytes
+    parts = [f"{_percent(share)} stay on the GPU"] if on_device else []
     rest = "the rest streams" if parts else "all stream"
-    on_host_plainly = size.in_memory or on_device + on_host >= total
-    if on_host_plainly or on_host / size.bit_packed_bytes >= 1 - on_device / total:
+    on_host_plainly = size.in_memory or share + on_host / total >= 1
+    if on_host_plainly or on_host / size.bit_packed_bytes >= 1 - share:
         where = "host memory" if on_host_plainly else "host memory, compressed as far as needed"
         parts.append(f"{rest} from {where}" if on_gpu else f"all stay in {where}")
         return "partial" if on_device else "host", ", ".join(parts)
     if on_host:
-        parts.append(f"{format_bytes(on_host)} stay in host memory")
+        parts.append(f"{_percent(on_host / size.bit_packed_bytes)} stay in host memory")
     parts.append(f"{'the rest is' if parts else 'all are'} read from disk again at every pass")
     return "partial" if on_device or on_host else "disk", ", ".join(parts)
+
+
+def _percent(share: float) -> str:
+    return f"about {int(100 * share)}%" if share >= 0.01 else "under 1%"

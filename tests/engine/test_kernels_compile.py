@@ -13,6 +13,7 @@ from gpukit.backends.protocol import GROUP_BITS
 LAYOUTS = [{"VALUE_BYTES": size} for size in (2, 4, 8)]
 SEARCHES = [shapes.SearchShape(1, *size) for size in ((9, 1), (50, 14), (96, 199), (1024, 14))]
 VARIANTS = {
+    "bitpacking.cu": LAYOUTS,
     "by_cell.cu": LAYOUTS,
     "by_gene.cu": [{**layout, "THREADS": shapes.GENE_THREADS} for layout in LAYOUTS],
     "by_group.cu": LAYOUTS,

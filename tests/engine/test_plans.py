@@ -18,7 +18,7 @@ ATLAS = {"n_obs": 4_729_695, "n_vars": 18_082, "nnz": 9.8e9}
     [
         ("80GB", "128GB", "device", "all stay on the GPU"),
         ("16GB", "128GB", "partial", "stay on the GPU, the rest streams from host memory"),
-        ("16GB", "16GB", "partial", "stay in host memory, the rest is read from disk again"),
+        ("10GB", "16GB", "partial", "stay in host memory, the rest is read from disk again"),
     ],
 )
 def test_the_atlas_is_planned_without_data_or_a_gpu(device, host, residency, words):

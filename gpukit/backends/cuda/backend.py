@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import cupy as cp
 from cupy import cublas
 
-from gpukit.backends.cuda import graph, harmony, leiden, search, transfer, umap
+from gpukit.backends.cuda import bitpacking, graph, harmony, leiden, search, transfer, umap
 from gpukit.backends.cuda.counts import CountKernels
 from gpukit.backends.cuda.launch import Card, kernel, launch
 from gpukit.backends.cuda.lists import CudaListSearch
@@ -46,7 +46,9 @@ class CudaBackend(CountKernels):
     connectivities = staticmethod(graph.connectivities)
     harmony: HarmonyKernels = harmony
     is_symmetric = staticmethod(graph.is_symmetric)
+    kept_entries = staticmethod(bitpacking.kept_entries)
     leiden = staticmethod(leiden.leiden)
+    pack_runs = staticmethod(bitpacking.pack_runs)
 
     def __init__(self, device: int) -> None:
         self.device, self.card = device, Card.read(device)

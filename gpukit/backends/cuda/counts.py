@@ -8,7 +8,7 @@ import cupy as cp
 import numpy as np
 
 from gpukit.backends.cuda import shapes
-from gpukit.backends.cuda.launch import kernel, launch, launch_flat
+from gpukit.backends.cuda.launch import block_kernel, block_struct, kernel, launch, launch_flat
 from gpukit.backends.cuda.shapes import ceil_div
 from gpukit.backends.protocol import GROUP_BITS, Reading
 from gpukit.blocks import Layout
@@ -18,13 +18,12 @@ if TYPE_CHECKING:
     from gpukit.backends.protocol import Array, Columns, Fit, Grouping, Keys, NullModel
     from gpukit.blocks import Block
 
-# The structs of entries.cuh.
-_BLOCK = np.dtype([("offsets", "u8"), ("entries", "u8"), ("first_row", "i4"), ("n_rows", "i4")])
+# A struct of entries.cuh.
 _READING = np.dtype(
     [(name, "u8") for name in ("factors", "ceilings", "thresholds")]
     + [(name, "f8") for name in ("log_gain", "exp_gain")]
 )
-# And of by_gene.cu.
+# And those of by_gene.cu.
 _WEIGHTING = np.dtype([("reading", _READING), ("weights", "u8")])
 _NULL_MODEL = np.dtype("u8, u8, f8, f8")
 # With the kernel's own arrays, this stays within the 48 kB that every GPU grants.
@@ -34,19 +33,10 @@ _LEAST_ROWS_A_PART = 32
 _MOST_ROWS_A_PART = 2**24 - 1
 
 
-def _block(block: Block) -> Any:
-    span, address = block.span, block.buffer.data.ptr
-    return np.array((address, address + span.header_bytes, span.start, span.rows), _BLOCK)
-
-
 def _reading(reading: Reading) -> Any:
     arrays = reading.factors, reading.ceilings, reading.thresholds
     addresses = (0 if array is None else array.data.ptr for array in arrays)
     return np.array((*addresses, reading.log_gain, reading.exp_gain), _READING)
-
-
-def _kernel(file: str, name: str, block: Block, **constants: int) -> cp.RawKernel:
-    return kernel(file, name, VALUE_BYTES=block.layout.dtype["value"].itemsize, **constants)
 
 
 class CountKernels:
@@ -60,14 +50,14 @@ class CountKernels:
         launch(kernel("checksum.cu", "checksum"), (grid,), 256, block.buffer, words, out)
 
     def cell_sums(self, block: Block, flags: Array, out: Array) -> None:
-        function = _kernel("by_cell.cu", "cell_sums", block)
+        function = block_kernel("by_cell.cu", "cell_sums", block)
         launch_flat(
-            function, 32 * block.span.rows, _block(block), flags, out, np.int64(out.shape[1])
+            function, 32 * block.span.rows, block_struct(block), flags, out, np.int64(out.shape[1])
         )
 
     def top_sums(self, block: Block, flags: Array, top: int, out: Array) -> None:
-        function = _kernel("by_cell.cu", "top_sums", block)
-        launch_flat(function, 32 * block.span.rows, _block(block), flags, top, out)
+        function = block_kernel("by_cell.cu", "top_sums", block)
+        launch_flat(function, 32 * block.span.rows, block_struct(block), flags, top, out)
 
     def gene_totals(self, block: Block, rows: Array, out: Array) -> None:
         bytes_a_gene = 8 if block.layout is Layout.PACKED else 24
@@ -87,9 +77,9 @@ class CountKernels:
         out: Array,
     ) -> None:
         launch_flat(
-            _kernel("by_group.cu", "group_sums", block),
+            block_kernel("by_group.cu", "group_sums", block),
             32 * len(rows),
-            *(_block(block), rows, len(rows), _reading(reading), *grouping),
+            *(block_struct(block), rows, len(rows), _reading(reading), *grouping),
             *(scales, power, out.shape[1], out),
         )
 
@@ -121,10 +111,10 @@ class CountKernels:
         width = out.shape[1]
         window = min(width, _DENSE_WINDOW)
         launch(
-            _kernel("by_cell.cu", "densify", block),
+            block_kernel("by_cell.cu", "densify", block),
             (len(rows), ceil_div(width, window)),
             128,
-            *(_block(block), rows, _reading(reading)),
+            *(block_struct(block), rows, _reading(reading)),
             *(columns.of_gene, columns.affine, columns.background, width, window, out),
             shared=4 * window,
         )
@@ -133,9 +123,9 @@ class CountKernels:
         self, block: Block, rows: Array, reading: Reading, groups: Array, genes: range, out: Keys
     ) -> None:
         launch_flat(
-            _kernel("ranks.cu", "rank_keys", block, GROUP_BITS=GROUP_BITS),
+            block_kernel("ranks.cu", "rank_keys", block, GROUP_BITS=GROUP_BITS),
             32 * len(rows),
-            *(_block(block), rows, len(rows), _reading(reading), groups),
+            *(block_struct(block), rows, len(rows), _reading(reading), groups),
             *(genes.start, genes.stop, out.buffer, out.count),
         )
 
@@ -165,11 +155,11 @@ class CountKernels:
         parts = max(parts, ceil_div(len(rows), _MOST_ROWS_A_PART))
         partial = cp.empty((parts, out.size))
         launch(
-            _kernel("by_gene.cu", name, block, THREADS=threads),
+            block_kernel("by_gene.cu", name, block, THREADS=threads),
             (ranges, parts),
             threads,
-            *(_block(block), rows, len(rows), how, n_vars, genes_a_range, partial),
+            *(block_struct(block), rows, len(rows), how, n_vars, genes_a_range, partial),
             shared=genes_a_range * bytes_a_gene,
         )
-        add_parts = _kernel("by_gene.cu", "add_shares", block, THREADS=threads)
+        add_parts = block_kernel("by_gene.cu", "add_shares", block, THREADS=threads)
         launch_flat(add_parts, out.size, partial, parts, np.int64(out.size), out)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy as cp
 import numpy as np
 
 from gpukit.backends.cuda.shapes import ceil_div
 from gpukit.backends.cuda.sources import kernel_source
+
+if TYPE_CHECKING:
+    from gpukit.blocks import Block
+
+_BLOCK = np.dtype([("offsets", "u8"), ("entries", "u8"), ("first_row", "i4"), ("n_rows", "i4")])
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,17 @@ def _module(file: str, **constants: int) -> Any:
 def kernel(file: str, name: str, **constants: int) -> Any:
     """Return a kernel, compiled at first use; CuPy keeps the result on disk."""
     return _module(file, **constants).get_function(name)
+
+
+def block_kernel(file: str, name: str, block: Block, **constants: int) -> Any:
+    """Return a kernel for a block's layout."""
+    return kernel(file, name, VALUE_BYTES=block.layout.dtype["value"].itemsize, **constants)
+
+
+def block_struct(block: Block) -> Any:
+    """Return a block as entries.cuh takes it."""
+    span, address = block.span, block.buffer.data.ptr
+    return np.array((address, address + span.header_bytes, span.start, span.rows), _BLOCK)
 
 
 def launch(function: Any, grid: tuple[int, ...], threads: int, *args: Any, shared: int = 0) -> None:

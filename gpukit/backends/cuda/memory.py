@@ -11,8 +11,9 @@ import rmm
 from cuda.bindings import runtime
 from rmm.pylibrmm.stream import Stream
 
+from gpukit.backends.cuda import bitpacking
 from gpukit.backends.cuda.transfer import Writer, pinned_buffers
-from gpukit.backends.protocol import DeviceFullError
+from gpukit.backends.protocol import DeviceCodec, DeviceFullError
 from gpukit.config import settings
 from gpukit.device.host import available_host_bytes
 from gpukit.errors import DeviceError
@@ -32,6 +33,8 @@ class _Lease:
 
 class CudaMemory:
     """One GPU's allocator. The process's own RMM resource and CuPy allocator are never changed."""
+
+    codec: DeviceCodec = bitpacking
 
     def __init__(self, device: int, stream: Any) -> None:
         self._device, self._stream, self._rmm_stream = device, stream, Stream(obj=stream)

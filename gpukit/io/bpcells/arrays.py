@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpukit import bitpacking
 from gpukit.bitpacking import RUN, Runs
 from gpukit.io.arrays.base import Array
 from gpukit.io.arrays.buffers import Buffer
-from gpukit.io.bpcells.checksums import PAGE_BYTES, damaged, file_size, read_pages
+from gpukit.io.bpcells.checksums import PAGE_BYTES, damaged, file_size, read_pages, sums_of
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -24,6 +24,27 @@ HEADERS = {"<u4": b"UINT32v1", "<u8": b"UINT64v1", "<f4": b"FLOATSv1", "<f8": b"
 HEADER_BYTES = 8
 #: Word offsets are stored modulo this.
 WRAP = 2**32
+
+
+class FileRange(NamedTuple):
+    """Some bytes of a file."""
+
+    file: NumberFile
+    bytes: range
+
+    @property
+    def pages(self) -> range:
+        """The bytes of the whole pages that hold them."""
+        start, stop = self.bytes.start, self.bytes.stop
+        return range(start - start % PAGE_BYTES, stop + -stop % PAGE_BYTES)
+
+
+class StoredEntries(NamedTuple):
+    """Consecutive entries of one folder. Each array is its numbers, or the parts of its `Runs`."""
+
+    entries: range
+    genes: list[FileRange]
+    values: list[FileRange]
 
 
 class NumberFile(Array):
@@ -50,8 +71,22 @@ class NumberFile(Array):
         return self
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
+        wanted = self.ranges(start, stop)[0].bytes
+        return self._bytes(wanted.start, wanted.stop).view(self.dtype)
+
+    def ranges(self, start: int, stop: int) -> list[FileRange]:
+        """Return where these numbers lie."""
         low, high = (HEADER_BYTES + at * self.dtype.itemsize for at in (start, stop))
-        return self._bytes(low, high).view(self.dtype)
+        return [FileRange(self, range(low, high))]
+
+    def read_unchecked(self, start: int, out: NDArray[np.uint8]) -> NDArray[np.uint64]:
+        """Fill whole pages, with zeros past the end; return the sums that they should have."""
+        size = min(len(out), self._nbytes - start)
+        read_pages(self.path, start, out[:size], None)
+        out[size:] = 0
+        if self._sums is None:
+            return sums_of(out)
+        return self._sums[start // PAGE_BYTES : (start + len(out)) // PAGE_BYTES]
 
     def release_buffers(self) -> None:
         self._buffer = Buffer()
@@ -99,11 +134,25 @@ class PackedArray(Array):
         first, end = start // RUN, -(-stop // RUN)
         bounds = self._read_bounds(first, end)
         if not bitpacking.are_sound(bounds) or bounds[-1] > self._words.size:
-            raise damaged(self._bounds.path, f"offsets {first:,} to {end:,} fit no bit widths")
+            raise self._misfit(first, end)
         firsts = self._firsts.read(first, end) if self._firsts else np.empty(0, np.uint32)
         assert bounds[-1] - bounds[0] < 2**31
         words = self._words.read(int(bounds[0]), int(bounds[-1]))
         return Runs(words, (bounds - bounds[0]).astype(np.int32), firsts)
+
+    def ranges(self, start: int, stop: int) -> list[FileRange]:
+        """Return where the parts of `runs` lie. Only the two outer bounds are read and checked."""
+        first, end = start // RUN, -(-stop // RUN)
+        low, high = (int(self._read_bounds(at, at)[0]) for at in (first, end))
+        if not low <= high <= min(self._words.size, low + RUN * (end - first)):
+            raise self._misfit(first, end)
+        firsts = self._firsts.ranges(first, end) if self._firsts else []
+        return [*self._words.ranges(low, high), *self._bounds.ranges(first, end + 1), *firsts]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the numbers in its files."""
+        return 4 * sum(it.size for it in (self._words, self._bounds, self._firsts) if it)
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         out = self._buffer.take(stop - start + 2 * RUN, np.uint32)
@@ -113,6 +162,9 @@ class PackedArray(Array):
         self._buffer = Buffer()
         for file in filter(None, (self._words, self._bounds, self._firsts)):
             file.release_buffers()
+
+    def _misfit(self, first: int, end: int) -> Exception:
+        return damaged(self._bounds.path, f"offsets {first:,} to {end:,} fit no bit widths")
 
     def _read_bounds(self, first: int, last: int) -> NDArray[np.int64]:
         bounds = self._bounds.read(first, last + 1).astype(np.int64)

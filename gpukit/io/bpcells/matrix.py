@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpukit.errors import InputError, warn
 from gpukit.io import limits
-from gpukit.io.bpcells.arrays import Indices, NumberFile, PackedArray
+from gpukit.io.bpcells.arrays import Indices, NumberFile, PackedArray, StoredEntries
 from gpukit.io.bpcells.checksums import damaged, file_size
 from gpukit.io.faults import reading
 from gpukit.io.matrices.base import check_shape
@@ -34,6 +34,32 @@ ENTRY_FILES = (
 )
 _VERSION = re.compile(r"(packed|unpacked)-(uint|float|double)-matrix-v([12])")
 _LONGEST_NAME = 10_000
+
+
+class PackedMatrix(CsrMatrix):
+    """Cell after cell with packed genes, which a GPU decodes by itself."""
+
+    def __init__(
+        self,
+        label: str,
+        shape: tuple[int, int],
+        arrays: tuple[NumberFile, Indices, NumberFile | PackedArray],
+        watch: FileWatch,
+    ) -> None:
+        super().__init__(label, shape, *arrays, watch)
+        self._files = arrays[1].stored, arrays[2]
+        sizes = (
+            it.nbytes if isinstance(it, PackedArray) else it.size * it.dtype.itemsize
+            for it in self._files
+        )
+        self.stored_entry_bytes = sum(sizes) / max(arrays[2].size, 1)
+
+    def stored(self, start: int, stop: int) -> list[StoredEntries]:
+        low, high = (int(self.offsets()[at]) for at in (start, stop))
+        if low == high:
+            return []
+        with reading(self._label, self._watch):
+            return [StoredEntries(range(low, high), *(it.ranges(low, high) for it in self._files))]
 
 
 def read_shape(folder: Path, checksums: Checksums | None = None) -> list[int]:
@@ -67,6 +93,8 @@ def stored_matrix(
             return NumberFile(folder / name, checksums, dtype).require_size(entries, "idxptr says")
 
         arrays = idxptr, Indices(array("index", "<u4"), inner), array("val", VALUE_TYPES[kind])
+    if by_cell and packing == "packed":
+        return PackedMatrix(label, (n_obs, n_vars), arrays, watch)
     if by_cell:
         return CsrMatrix(label, (n_obs, n_vars), *arrays, watch)
     return csc_matrix(label, (n_obs, n_vars), arrays, watch, ConversionBudget(request.host_bytes))

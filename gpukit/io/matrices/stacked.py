@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from gpukit.io.watch import spread
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gpukit.io.bpcells.arrays import StoredEntries
     from gpukit.io.source import Opener
 
 # A read across a border holds copies of its parts, and their join.
@@ -43,6 +44,8 @@ class StackedMatrix(Matrix):
         self.read_bytes_per_entry = _JOINING_BYTES_PER_ENTRY + max(
             part.read_bytes_per_entry for part in parts
         )
+        if all(stored := [part.stored_entry_bytes for part in parts]):
+            self.stored_entry_bytes = max(stored)
         self.release_buffers()
 
     @property
@@ -68,14 +71,16 @@ class StackedMatrix(Matrix):
             return self._offsets
 
     def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        numbers = range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop))
-        if not numbers:
+        pieces = [part.read(*rows) for part, rows in self._visit(start, stop)]
+        if not pieces:
             return np.empty(0, np.int32), np.empty(0, np.float32)
-        pieces = [self._read_part(number, start, stop) for number in numbers]
         if len(pieces) == 1:
             return pieces[0]
         genes, values = zip(*pieces, strict=True)
         return np.concatenate(genes, dtype=np.int64, casting="unsafe"), np.concatenate(values)
+
+    def stored(self, start: int, stop: int) -> list[StoredEntries]:
+        return [it for part, rows in self._visit(start, stop) for it in part.stored(*rows)]
 
     def estimate_entries(self) -> int:
         return sum(part.estimate_entries() for part in self._parts)
@@ -97,23 +102,24 @@ class StackedMatrix(Matrix):
 
     def opener(self, start: int, stop: int) -> Opener | None:
         """Open only the parts that hold these rows."""
-        edges, openers = self._edges, []
-        for number in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
-            part, first = self._parts[number], edges[number]
-            opener = part.opener(max(start - first, 0), min(stop - first, part.shape[0]))
+        openers = []
+        for part, rows in self._visit(start, stop):
+            opener = part.opener(*rows)
             part.release_buffers()
             if opener is None:
                 return None
             openers.append(opener)
         return partial(_open_stacked, openers)
 
-    def _read_part(self, number: int, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        part, first, last = self._parts[number], self._edges[number], self._last_read.part
-        if last is not None and last is not part:
-            # Otherwise each thread would keep buffers for every part.
-            last.release_buffers()
-        self._last_read.part = part
-        return part.read(max(start - first, 0), min(stop - first, part.shape[0]))
+    def _visit(self, start: int, stop: int) -> Iterator[tuple[Matrix, tuple[int, int]]]:
+        """Yield the parts that hold some rows, and which of their own those are."""
+        for number in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
+            part, first, last = self._parts[number], self._edges[number], self._last_read.part
+            if last is not None and last is not part:
+                # Otherwise each thread would keep buffers for every part.
+                last.release_buffers()
+            self._last_read.part = part
+            yield part, (max(start - first, 0), min(stop - first, part.shape[0]))
 
 
 def _open_stacked(openers: Sequence[Opener], host_bytes: int) -> Matrix:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from gpukit.io.bpcells.arrays import StoredEntries
     from gpukit.io.source import Opener
 
 
@@ -51,6 +52,7 @@ class RowWindow(DerivedMatrix):
     def __init__(self, whole: Matrix, start: int, stop: int) -> None:
         super().__init__(whole, (stop - start, whole.shape[1]))
         self._start, self._stop = start, stop
+        self.stored_entry_bytes = whole.stored_entry_bytes
 
     @property
     def held_bytes(self) -> int:  # type: ignore[override]
@@ -67,6 +69,9 @@ class RowWindow(DerivedMatrix):
 
     def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
         return self._whole.read(self._start + start, self._start + stop)
+
+    def stored(self, start: int, stop: int) -> list[StoredEntries]:
+        return self._whole.stored(self._start + start, self._start + stop)
 
 
 class TileWindow(StoredTiles):
