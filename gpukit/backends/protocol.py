@@ -322,7 +322,7 @@ class DeviceWriter(Protocol):
         """Copy bytes to their place in the buffer, and wait until they are there."""
 
 
-class Stretch(NamedTuple):
+class UploadedEntries(NamedTuple):
     """Entries on the device as a file holds them. Bounds count from their first, modulo 2^32."""
 
     genes: Runs
@@ -349,7 +349,7 @@ class DeviceCodec(Protocol):
     """Packing and unpacking on the device."""
 
     def decode(
-        self, uploaded: Array, stretches: Sequence[Stretch], n_vars: int, block: Block
+        self, uploaded: Array, entries: Sequence[UploadedEntries], n_vars: int, block: Block
     ) -> Decoded:
         """Fill a block that has its offsets, from views of whole pages that are not trusted."""
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpukit.backends.cpu.packing import TooNarrowError, checksum_words
-from gpukit.backends.protocol import Stretch
+from gpukit.backends.protocol import UploadedEntries
 from gpukit.bitpacking import PAGE_WORDS, RUN, Runs
 from gpukit.blocks import PIECE_BYTES, Block, Receipt
 from gpukit.engine.loading import Load
@@ -70,7 +70,7 @@ class DecodingLoad(Load):
         writer = self._memory.writer(self.span.nbytes(self.layout))
         writer.write(0, header)
         block, n_vars = Block(self.span, self.layout, writer.buffer), self._matrix.shape[1]
-        found = self._codec.decode(uploaded, self._stretches(uploaded), n_vars, block)
+        found = self._codec.decode(uploaded, self._entries(uploaded), n_vars, block)
         self._writer = None
         if not np.array_equal(found.page_sums, self._sums):
             raise NotDecodedError("its pages on the GPU do not have their checksums")
@@ -88,7 +88,7 @@ class DecodingLoad(Load):
         self._send(place, target)
         return []
 
-    def _stretches(self, uploaded: Array) -> list[Stretch]:
+    def _entries(self, uploaded: Array) -> list[UploadedEntries]:
         places = iter(self._places)
 
         def view(part: FileRange) -> Array:
@@ -100,6 +100,8 @@ class DecodingLoad(Load):
             return Runs(*(words, *tables, words[:0])[:3]) if tables else words
 
         return [
-            Stretch(field(it.genes), field(it.values), it.entries.start % RUN, len(it.entries))
+            UploadedEntries(
+                field(it.genes), field(it.values), it.entries.start % RUN, len(it.entries)
+            )
             for it in self._stored
         ]

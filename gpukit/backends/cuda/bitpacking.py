@@ -17,7 +17,7 @@ from gpukit.blocks import BitPackedBlock, Block, ValueRange
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gpukit.backends.protocol import Array, Stretch
+    from gpukit.backends.protocol import Array, UploadedEntries
 
 _FILE = "bitpacking.cu"
 # Its structs.
@@ -44,13 +44,15 @@ def _float_bytes(values: Runs | Array) -> int:
     return 0 if isinstance(values, Runs) or values.dtype.kind == "u" else int(values.itemsize)
 
 
-def decode(uploaded: Array, stretches: Sequence[Stretch], n_vars: int, block: Block) -> Decoded:
+def decode(
+    uploaded: Array, entries: Sequence[UploadedEntries], n_vars: int, block: Block
+) -> Decoded:
     n_pages = uploaded.nbytes // (4 * PAGE_WORDS)
     report, header = cp.zeros(_REPORT_WORDS + n_pages, cp.uint64), block.span.header_bytes
     sums = report[_REPORT_WORDS:]
     launch_flat(_kernel("page_checksums"), 32 * n_pages, uploaded, n_pages, PAGE_WORDS, sums)
     address = block.buffer.data.ptr + header
-    for genes, values, skip, count in stretches:
+    for genes, values, skip, count in entries:
         _for_each_run(
             block_kernel(_FILE, "decode", block),
             skip + count,
