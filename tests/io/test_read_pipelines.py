@@ -115,6 +115,41 @@ def test_names_that_only_look_like_columns_or_a_header(names, tmp_path):
     assert_clean(open_source(saved(tmp_path, TENX | {"barcodes.tsv": "\n".join(names)})), names)
 
 
+@pytest.mark.parametrize("form", ["{} {}", "{} exon {}", "{},{}", "{};Alt{}", "{}|{}", "gene,{1}"])
+@pytest.mark.parametrize("file", ["genes.tsv", "genes.txt"])
+def test_names_with_a_separator_stay_whole(form, file, tmp_path, caplog):
+    gene_names, cell_names = (
+        [form.format(it, number) for number, it in enumerate(names)]
+        for names in (SYMBOLS, ["A1", "B1"])
+    )
+    lists = {file: "\n".join(gene_names), "barcodes.tsv": "\n".join(cell_names)}
+    source = open_source(saved(tmp_path, {"matrix.mtx": TENX["matrix.mtx"], **lists}))
+    assert (source.var.index.tolist(), source.obs.index.tolist()) == (gene_names, cell_names)
+    assert (source.var.shape[1], source.obs.shape[1], caplog.text) == (0, 0, "")
+
+
+def test_splitting_what_could_be_one_name_is_said(tmp_path, caplog):
+    assert_clean(open_source(saved(tmp_path, TENX | {"features.tsv": genes("{id} {name}")})))
+    assert "features.tsv has no tabs, so its lines are split at ' '" in caplog.text
+    caplog.clear()
+    source = open_source(saved(tmp_path, {"features.tsv": genes('"{id} {name}"')}))
+    assert (source.var.index[0], caplog.text) == (f"{IDS[0]} CD3D", "")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"genes.csv": genes("g{n},{name}")},
+        {"genes.txt": genes("g{n} {name}", "gene_id gene_name\n")},
+        {"genes.tsv": genes("g{n};{name}", "id;symbol\n")},
+    ],
+)
+def test_a_header_or_the_suffix_shows_columns(files, tmp_path, caplog):
+    others = {name: TENX[name] for name in ("matrix.mtx", "barcodes.tsv")}
+    assert_clean(source := open_source(saved(tmp_path, others | files)))
+    assert (source.var["gene_ids"].tolist(), caplog.text) == (["g1", "g2", "g3"], "")
+
+
 def test_what_is_left_out_of_the_lists_is_named(tmp_path):
     with pytest.warns(GpukitWarning, match="'Run 2' and any line above it are left out"):
         assert_clean(

@@ -199,6 +199,42 @@ def test_numbered_cells_that_are_named_like_annotations(form, turn, way, tmp_pat
     assert open_source(saved(turn(rows), tmp_path), genes_in=way).obs.index.tolist() == cells
 
 
+def table_of(cells, turn, folder, genes=tuple(f"ENSG{it:011}" for it in range(3))):
+    rows = [[gene, *range(at, at + len(cells))] for at, gene in enumerate(genes)]
+    return saved(turn([["gene_id", *cells], *rows]), folder)
+
+
+def assert_cells(source, cells):
+    assert (source.obs.index.tolist(), source.var.shape) == (cells, (3, 0))
+    assert dense_of(source).tolist() == [[at, at + 1, at + 2] for at in range(len(cells))]
+
+
+@pytest.mark.filterwarnings("error::gpukit.errors.GpukitWarning")
+@pytest.mark.parametrize(("turn", "way"), [(list, "rows"), (transposed, "columns")])
+@pytest.mark.parametrize("count", [1, 3, 250])
+@pytest.mark.parametrize("form", ["Leiden_{}", "louvain {} donor A", "res.0.{}", "P{}_cluster"])
+def test_clusters_as_cells(form, count, turn, way, tmp_path):
+    cells = list(map(form.format, range(count)))
+    assert_cells(open_source(table_of(cells, turn, tmp_path)), cells)
+    assert_cells(open_source(table_of(cells, turn, tmp_path, GENES[:3]), genes_in=way), cells)
+
+
+@pytest.mark.parametrize(("turn", "way"), [(list, "rows"), (transposed, "columns")])
+def test_the_refusal_gives_the_argument_that_reads_such_cells(turn, way, tmp_path):
+    path = table_of(cells := ["Leiden_T", "Leiden_B", "Unassigned"], turn, tmp_path)
+    with pytest.raises(InputError, match=f'If they are cells, give genes_in="{way}"'):
+        open_source(path)
+    with pytest.warns(GpukitWarning, match="cells named like annotations"):
+        assert_cells(open_source(path, genes_in=way), cells)
+
+
+@pytest.mark.parametrize("way", [None, "columns"])
+def test_clusterings_of_barcodes_are_no_genes(way, tmp_path):
+    rows = [["", "leiden_1", "leiden_2"], *([cell, 1, 2] for cell in CELLS)]
+    with pytest.raises(InputError, match="not a count table"):
+        open_source(saved(rows, tmp_path), genes_in=way)
+
+
 def test_one_gene_among_many_may_be_named_like_a_statistic(tmp_path):
     genes = ["Tpm", *(f"Gene{number}" for number in range(60))]
     rows = [["", *genes], *([cell, *[1] * 61] for cell in CELLS)]

@@ -42,8 +42,12 @@ def annotated_source(
     budget: ConversionBudget,
     *,
     by_genes: bool,
+    is_told: bool,
 ) -> Source:
-    """Return the source, given all rows of the table and the columns that are not values."""
+    """Return the source, given all rows of the table and the columns that are not values.
+
+    `is_told` says whether the user gave `genes_in`.
+    """
     import pandas as pd
 
     names, header = labels[layout.name_column], layout.header
@@ -57,7 +61,7 @@ def annotated_source(
     if is_cosmx:
         dropped = _name_cosmx(path, down, across)
     else:
-        dropped = moved = _annotation_rows(path, names, by_genes=by_genes)
+        dropped = moved = _annotation_rows(path, names, by_genes=by_genes, is_told=is_told)
     if len(dropped) == len(names):
         raise InputError(f"{path} is not a count table: all its rows are like {names[0]!r}.")
     keys = ("fov", "cell_id") if is_cosmx else ()
@@ -90,12 +94,18 @@ def _refuse_totals(path: Path, outermost: Sequence[str]) -> None:
             )
 
 
-def _annotation_rows(path: Path, names: list[str], *, by_genes: bool) -> list[int]:
-    found = set(headings.find_annotations(names))
-    if len(found) > _MOST_ANNOTATION_ROWS:
+def _annotation_rows(path: Path, names: list[str], *, by_genes: bool, is_told: bool) -> list[int]:
+    found = set(headings.find_annotations(names, of_cells=not by_genes))
+    if len(found) > _MOST_ANNOTATION_ROWS or len(found) == len(names):
+        example = names[min(found)]
+        if is_told and not by_genes:
+            headings.warn_of_cell_names(path, example)
+            return []
+        many = "all" if len(found) == len(names) else f"{len(found):,} of"
+        advice = "genes, rename them" if by_genes else 'cells, give genes_in="columns"'
         raise InputError(
-            f"{path} is not a count table: {len(found):,} of its rows are named like "
-            f"{names[min(found)]!r}. If they are cells or genes, rename them."
+            f"{path} is not a count table: {many} its rows are like {example!r}. If they are "
+            f"{advice}."
         )
     return sorted(found if by_genes else found.union(no_cells(path, names)))
 

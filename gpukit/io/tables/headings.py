@@ -10,7 +10,9 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from pathlib import Path
 
+from gpukit.errors import warn
 from gpukit.io.names import BARCODE, GENE_ID, plain
 
 # HTSeq (which later put "__" before them, and R an X before that), DEXSeq, STAR, featureCounts
@@ -61,6 +63,7 @@ _STATISTIC = re.compile(
 _COUNTER = re.compile(r"__\D|X?_empty$")
 # Two small letters, since fly genes such as CycE and mRpL3 have capitals inside too.
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
+_NUMBER = re.compile(r"(?<!log)\d")
 _LEAST_SERIES, _MOST_ENCLOSED = 6, 5
 _OF_CELL = re.compile(r"(cell_?)?(barcodes?|bc|cb)|cells?(_?(id|name|index))?")
 _OF_GENE = re.compile(r"(genes?|features?)(_?(id|name|symbol))?")
@@ -79,13 +82,18 @@ def is_annotation(name: str) -> bool:
     return bool(known) and not BARCODE.search(name) and not GENE_ID.search(name)
 
 
-def find_annotations(names: Sequence[str], *, has_corner: bool = False) -> list[int]:
+def find_annotations(
+    names: Sequence[str], *, has_corner: bool = False, of_cells: bool = False
+) -> list[int]:
     """Return the places of the annotations among the names along one side of a table."""
     found = [at for at, name in enumerate(names) if is_annotation(name)]
-    # Many numbered names that end alike are cells, as N1_nuclear_fraction is.
-    endings = [at for at in found if _ENDING.fullmatch(plain(names[at]))]
-    numbered = {at for at in endings if any(map(str.isdigit, names[at]))}
-    if len(numbered) >= max(_LEAST_SERIES, len(names) // 3):
+    # Many numbered names are cells: any where cells belong, as Leiden_1, and elsewhere those
+    # that only end like an annotation, as N1_nuclear_fraction.
+    numbered = {at for at in found if _NUMBER.search(names[at])}
+    if not of_cells:
+        numbered = {at for at in numbered if _ENDING.fullmatch(plain(names[at]))}
+    are_most = of_cells and 2 * len(numbered) > len(names) - has_corner
+    if are_most or len(numbered) >= max(_LEAST_SERIES, len(names) // 3):
         return [at for at in found if at not in numbered]
     # What stands amid a block of annotations is one too, whatever its name.
     most = min(_MOST_ENCLOSED, len(names) // 20)
@@ -93,6 +101,11 @@ def find_annotations(names: Sequence[str], *, has_corner: bool = False) -> list[
         range(one + 1, other) for one, other in pairwise(it for it in found if it >= has_corner)
     )
     return sorted({*found, *(at for gap in gaps if len(gap) <= most for at in gap)})
+
+
+def warn_of_cell_names(path: Path, example: str) -> None:
+    """Say that `genes_in` has made cells of what would be refused without it."""
+    warn(f"{path} has cells named like annotations, such as {example!r}. Is it a table of counts?")
 
 
 def is_summary(name: str) -> bool:

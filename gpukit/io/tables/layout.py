@@ -52,7 +52,7 @@ class TableLayout:
         return sorted(set(range(len(self.header))).difference(self.values))
 
 
-def find_layout(path: Path, head: Sequence[Line]) -> TableLayout:
+def find_layout(path: Path, head: Sequence[Line], genes_in: str | None) -> TableLayout:
     """Find the separator and the header, passing over titles and comments."""
     evidence = {candidate: _evidence(head, candidate) for candidate in _SEPARATORS}
     separator = max(evidence, key=evidence.__getitem__)
@@ -86,11 +86,18 @@ def find_layout(path: Path, head: Sequence[Line]) -> TableLayout:
                 f"values. Its last name, {header[-1]!r}, is left out: was the table cut?"
             )
         header = ["", *header[:-1]]
-    layout = TableLayout(separator, number, header, *_find_columns(header, full))
-    if name := headings.find_statistic(header[1:]) or (not layout.values and header[-1]):
+    of_cells = genes_in == "rows" if genes_in else not mostly(BARCODE, [it[0] for it in full])
+    described = headings.find_annotations(header, has_corner=True, of_cells=of_cells)
+    layout = TableLayout(separator, number, header, *_find_columns(header, full, described))
+    statistic = headings.find_statistic(header[1:])
+    if genes_in == "rows" and not (layout.values or statistic or headings.is_cosmx(header)):
+        layout = TableLayout(separator, number, header, *_find_columns(header, full, []))
+        headings.warn_of_cell_names(path, header[-1])
+    if name := statistic or (not layout.values and header[-1]):
+        advice = 'cells, give genes_in="rows"' if of_cells and not statistic else None
         raise InputError(
             f"{path} is not a count table: it has columns such as {name!r}, where cells or genes "
-            "belong. If they are cells or genes, rename them."
+            f"belong. If they are {advice or 'cells or genes, rename them'}."
         )
     if "" in layout.names:
         column = layout.values[layout.names.index("")] + 1
@@ -149,7 +156,9 @@ def _starts_with_a_name(header: list[str]) -> bool:
     return any(kind.search(header[0]) and mostly(kind, header) for kind in (BARCODE, GENE_ID))
 
 
-def _find_columns(header: list[str], rows: list[list[str]]) -> tuple[list[int], int, list[int]]:
+def _find_columns(
+    header: list[str], rows: list[list[str]], described: list[int]
+) -> tuple[list[int], int, list[int]]:
     """Return the columns of values, the one of names, and those that their headings rule out."""
 
     def is_text(column: int) -> bool:
@@ -162,7 +171,6 @@ def _find_columns(header: list[str], rows: list[list[str]]) -> tuple[list[int], 
         return column in described or is_text(column)
 
     width, first_column = len(header), [row[0] for row in rows]
-    described = headings.find_annotations(header, has_corner=True)
     start = 1 + len(list(takewhile(is_label, range(1, width - 1))))
     stop = width - len(list(takewhile(is_label, range(width - 1, start, -1))))
     last_texts, name_column = list(filter(is_text, range(stop, width))), 0

@@ -48,7 +48,7 @@ def open_table(path: Path, request: Request) -> Source:
         open_text(path) as file,
     ):
         head = _head(numbered_lines(file, path))
-        layout = find_layout(path, head)
+        layout = find_layout(path, head, request.genes_in)
         layout, by_genes = find_axes(path, layout, _body(layout, head), request.genes_in)
         labels: dict[int, list[str]] = {at: [] for at in layout.label_columns}
         row_names = labels[layout.name_column]
@@ -67,7 +67,10 @@ def open_table(path: Path, request: Request) -> Source:
     _add_as_one(sorter, waiting)
     watch()
     counts = sorter.finish(len(layout.values) if by_genes else len(row_names), batch_entries)
-    return annotated_source(path, layout, labels, counts, budget, by_genes=by_genes)
+    is_told = request.genes_in is not None
+    return annotated_source(
+        path, layout, labels, counts, budget, by_genes=by_genes, is_told=is_told
+    )
 
 
 def _add_as_one(sorter: Sorter, waiting: list[Batch]) -> None:

@@ -64,7 +64,7 @@ def _with_symbols(source: Source, path: File) -> Source:
     import pandas as pd
     from anndata.utils import make_index_unique
 
-    names, ids = read_list(path, limits.MOST_GENES, of_cells=False), source.var.index.tolist()
+    names, ids = read_list(path, limits.MOST_GENES), source.var.index.tolist()
     symbols = symbols_by_id(names)
     if symbols.keys().isdisjoint(ids):
         warn(f"{path} has symbols for none of the genes of {source.label}, and is left out.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import logging
 import re
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
@@ -12,7 +13,7 @@ from gpukit.errors import InputError, warn
 from gpukit.io.archives import File
 from gpukit.io.names import BARCODE, GENE_ID, mostly, plain
 from gpukit.io.tenx.features import FEATURE_TYPE, SPACED_TYPES
-from gpukit.io.text import numbered_lines, open_text
+from gpukit.io.text import numbered_lines, open_text, text_suffix
 
 _MOST_TITLES, _SAMPLED_LINES = 10, 1000
 _UNQUOTED_TYPE = re.compile(rf"(?<!\S)({SPACED_TYPES})(?!\S)", re.IGNORECASE)
@@ -28,6 +29,7 @@ OF_TYPES = (r"feature_?types?",)
 _HEADING = re.compile("|".join((*OF_CELLS, *OF_SYMBOLS, *OF_IDS, *OF_TYPES)))
 # What R and pandas call columns that have no names.
 _NO_NAME = re.compile(r"x|[VX]\d|\d|")
+_log = logging.getLogger("gpukit")
 
 
 class Column(NamedTuple):
@@ -77,12 +79,13 @@ class NameList:
         return columns
 
 
-def read_list(path: File, most: int, *, of_cells: bool) -> NameList:
+def read_list(path: File, most: int) -> NameList:
     """Read at most so many names."""
+    expected = "\t,;" if text_suffix(path) == ".csv" else "\t"
     with open_text(path) as file:
         lines = (line.replace("\xa0", " ") for _, line in numbered_lines(file, path))
         head = list(islice(lines, _SAMPLED_LINES))
-        separator = _find_separator(head, of_cells=of_cells)
+        separator = _find_separator(head, expected)
         filled = (line for line in chain(head, lines) if line.strip(separator + '" '))
         rows = [_split(line, separator) for line in islice(filled, most + _MOST_TITLES + 1)]
     if len(rows) > most + _MOST_TITLES:
@@ -97,6 +100,12 @@ def read_list(path: File, most: int, *, of_cells: bool) -> NameList:
     certain = max(headers, default=0)
     if top[:1] == [["0"]] and not certain:  # Either pandas' heading, or the first of some numbers.
         doubtful = max(doubtful, 1)
+    if separator not in expected and not certain:
+        _log.warning(
+            "%s has no tabs, so its lines are split at %r, as in %r. If each line is one name, "
+            "put it in quotes.",
+            *(path, separator, rows[-1][:3]),
+        )
     return NameList(path, separator, rows, certain, max(certain, doubtful))
 
 
@@ -122,7 +131,7 @@ def _are_distinct(fields: list[str]) -> bool:
     return 2 * len(set(fields)) > len(fields)
 
 
-def _find_separator(lines: list[str], *, of_cells: bool) -> str:
+def _find_separator(lines: list[str], expected: str) -> str:
     """Return what most lines have between their fields; a tab if they have one field."""
     for separator in "\t,;| ":
         rows = [_split(line, separator) for line in lines if separator in line]
@@ -131,15 +140,21 @@ def _find_separator(lines: list[str], *, of_cells: bool) -> str:
             continue
         # Names may hold the character, as "plate 1" does: then their first part repeats.
         firsts = [row[0] for row in rows if row[0]]
-        is_known = any(map(FEATURE_TYPE.match, chain(*rows))) or (
-            separator == "," and any(_HEADING.fullmatch(plain(it)) for it in rows[0])
-        )
-        # A cell may be named "A1 day 2" and a gene "TP53|7157", so these take more evidence.
-        if separator in ("| " if of_cells else "|") and not (is_known or _is_parted(lines, rows)):
+        is_known = any(map(FEATURE_TYPE.match, chain(*rows))) or _has_headings(rows, separator)
+        # A cell may be named "A1 day 2" and a gene "TP53|7157", so splitting takes evidence.
+        if not (separator in expected or is_known or _is_parted(lines, rows)):
             continue
         if separator == "\t" or is_known or 10 * len(set(firsts)) >= 9 * len(firsts):
             return separator
     return "\t"
+
+
+def _has_headings(rows: list[list[str]], separator: str) -> bool:
+    """One word such as "cell" may be part of a name, so between spaces or bars it takes two."""
+    first, below = rows[0], list(chain(*rows[1:2]))
+    known = sum(bool(_HEADING.fullmatch(plain(it))) and it not in below for it in first)
+    lacks_corner = not first[0] and bool(below) and bool(below[0])
+    return lacks_corner or known >= (1 if separator in ",;" else 2)
 
 
 def _is_parted(lines: list[str], rows: list[list[str]]) -> bool:

@@ -68,8 +68,8 @@ def read_market(path: File, request: Request) -> Source:
         header = read_header(file, path)
         check_first_entry(file, path, header)
     cells_path, genes_path = companion(path, CELLS), companion(path, GENES)
-    cells = read_list(cells_path, max(header.shape), of_cells=True)
-    genes = read_list(genes_path, max(header.shape), of_cells=False)
+    cells = read_list(cells_path, max(header.shape))
+    genes = read_list(genes_path, max(header.shape))
     genes_in_rows = _genes_are_rows(path, header, cells, genes, request.genes_in)
     n_obs, n_vars = header.shape[::-1] if genes_in_rows else header.shape
     matrix = ConvertedMatrix(
