@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gpukit.backends.selection import backend_name, describe_backend
 from gpukit.dataset import chunks, expression
+from gpukit.dataset.ranked_groups import choose_groups
 from gpukit.dataset.spellings import respell
 from gpukit.errors import DeviceError, InputError
 from gpukit.steps import checks
@@ -77,6 +78,7 @@ class Getters:
         ----------
         group
             One group, several, or None for all. With several, the table has a column `group`.
+            Groups that you renamed in `obs` go by their new names.
         key
             Where in `uns` the markers are.
         pval_cutoff
@@ -94,7 +96,9 @@ class Getters:
         ['names', 'scores', 'logfoldchanges', 'pvals', 'pvals_adj']
         """
         dataset, key = cast("Dataset", self), checks.text("key", key)
-        table = marker_table(require_ranking(dataset.uns.get(key), key), group)
+        ranking = require_ranking(dataset.uns.get(key), key)
+        groups = choose_groups(dataset._live.read(), dataset._entries, key, group)
+        table = marker_table(ranking, groups)
         for name, bound, column, comparison in (
             ("pval_cutoff", pval_cutoff, "pvals_adj", "lt"),
             ("log2fc_min", log2fc_min, "logfoldchanges", "gt"),

@@ -4,35 +4,46 @@ from __future__ import annotations
 
 import copy
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
 from gpukit.dataset import columns
-from gpukit.dataset.edits import Edit
+from gpukit.dataset.edits import Edit, edited_array
 from gpukit.dataset.following import follow, set_columns
 from gpukit.engine.selection import Selection
 from gpukit.errors import warn
 from gpukit.steps.naming import BY_HAND
-from gpukit.steps.state import ARRAY_SLOTS, AXES, describe, names_for_copy
+from gpukit.steps.state import ARRAY_SLOTS, AXES, NOUNS, describe, names_for_copy
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from gpukit.dataset.annotations import Annotations
     from gpukit.dataset.history import HistoryEntry
+    from gpukit.steps.base import Origin
     from gpukit.steps.state import Axis, Key, State
 
 _log = logging.getLogger("gpukit")
 
 
+class _DisplacedArray(NamedTuple):
+    """An array of the user's or the source's, with its hidden rows."""
+
+    edit: Edit
+    origin: Origin
+    #: False for the source's own values.
+    is_edited: bool
+
+
 def set_aside(now: Annotations, state: State, step: str) -> tuple[Annotations, dict[Key, Any]]:
     """Copy the user's columns that the state's new results would overwrite.
 
-    Also return what a rewind needs: an entry of `uns`, or a column, the name of its new copy and
-    its type, which is None for names that a step gave. Arrays are too large to keep.
+    Also return what a rewind needs: an entry of `uns`, an array, or a column, the name of its new
+    copy and its type, which is None for names that a step gave.
     """
-    saved, displaced = now.shallow_copy(), {}
+    saved = now.shallow_copy()
+    displaced: dict[Key, Any] = {}
     for key in _overwritten(now, state):
         slot: Any = key[0]
         if slot in AXES:
@@ -46,11 +57,14 @@ def set_aside(now: Annotations, state: State, step: str) -> tuple[Annotations, d
             elif not adds and (older := now.state.results.get(key)) and older.step.name in BY_HAND:
                 edit = Edit.of(older.value, Selection.everything(len(older.value)))
                 displaced[key] = edit, _keep(saved, key, edit, step), None
-        elif now.origin(key) == "user":
-            if slot in ARRAY_SLOTS:
-                _log.warning("%s replaced your %s", step, describe(key))
-            else:
-                displaced[key] = now[slot][key[1]]
+        elif slot in ARRAY_SLOTS and (array := _array_to_keep(now, key)):
+            displaced[key] = array
+            if array.is_edited:
+                _log.warning(
+                    "%s replaced your %s. ds.rewind() brings it back.", step, describe(key)
+                )
+        elif slot == "uns" and now.origin(key) == "user":
+            displaced[key] = now[slot][key[1]]
     return saved, displaced
 
 
@@ -60,6 +74,7 @@ def undo(
     """Go back to before these steps, with what they displaced and the edits made since."""
     state, before = entries[0].before, now.shallow_copy()
     types: dict[Key, Any] = {}
+    arrays: dict[Key, _DisplacedArray] = {}
     earliest = {key: it for entry in reversed(entries) for key, it in entry.displaced.items()}
     for key, displaced in earliest.items():
         slot: Any = key[0]
@@ -67,6 +82,9 @@ def undo(
             continue
         if slot == "uns":
             before[slot][key[1]] = copy.deepcopy(displaced)
+            continue
+        if slot in ARRAY_SLOTS:
+            arrays[key] = displaced
             continue
         edit, kept_as, dtype = displaced
         if dtype is None:  # Names from a step: the state has them, so an unedited copy can go.
@@ -86,12 +104,54 @@ def undo(
         # Over the whole axis it is nullable, for the rows that it never had.
         if dtype.kind in "biu" and not (column := moved[slot][name]).hasnans:
             moved[slot][name] = column.astype(dtype) if column.dtype.kind == dtype.kind else column
+    for key, array in arrays.items():
+        _put_back(moved, key, array, tell)
     return moved
 
 
 def _overwritten(now: Annotations, state: State) -> list[Key]:
-    older = now.state.results
-    return [key for key, it in state.results.items() if older.get(key) is not it and key in now]
+    fresh = (key for key, it in state.results.items() if now.state.results.get(key) is not it)
+    return [key for key in fresh if key in now or key in now.withheld]
+
+
+def _array_to_keep(now: Annotations, key: Key) -> _DisplacedArray | None:
+    """A step's own array is not kept, since a rewind computes it again."""
+    if key not in now:
+        return _DisplacedArray(now.edits[key], "user", is_edited=True)
+    if (origin := now.origin(key)) == "step":
+        return None
+    slot, older = key[0], now.known_array(key)
+    array, kept = now[slot][key[1]], now.state.kept[ARRAY_SLOTS[slot]]
+    in_place = array is now.placed.get(key, (None,))[0]
+    edit = edited_array(array, kept, older, square=slot.endswith("p"), in_place=in_place)
+    return _DisplacedArray(edit, origin, edit is not older or key in now.edits)
+
+
+def _put_back(
+    now: Annotations, key: Key, array: _DisplacedArray, tell: Callable[[str], None]
+) -> None:
+    slot, axis, edit = key[0], ARRAY_SLOTS[key[0]], array.edit
+    kept = now.state.kept[axis]
+    if array.is_edited:
+        now.edits[key] = edit
+    if not edit.rows.holds(kept):
+        now[slot].pop(key[1], None)
+        now.withheld.add(key)
+        tell(
+            f"Your {describe(key)} lacks some of the kept {NOUNS[axis]}. It returns when they are "
+            "filtered out again."
+        )
+        return
+    # Copies and subsets share the history, so each gets values of its own.
+    if edit.rows == kept:
+        values = copy.deepcopy(edit.values)
+    else:
+        rows = kept.take(edit.rows.ranks())
+        values = columns.take_array(edit.values, rows, square=slot.endswith("p"))
+    if isinstance(values, pd.DataFrame):
+        values.index = now[axis].index
+    now[slot][key[1]], now.placed[key] = values, (values, array.origin)
+    now.withheld.discard(key)
 
 
 def _worth_keeping(now: Annotations, axis: Axis, name: str, new: Any) -> Edit | None:

@@ -95,7 +95,8 @@ def test_pca_on_edited_marks_is_recomputed_on_them(backend, small, step):
 def test_a_graph_is_not_recomputed_from_other_coordinates(backend, small):
     ds = to_pca(small)
     ds.obsm["X_pca"] = ds.obsm["X_pca"][:, 2:].copy()
-    ds.neighbors().pca(n_comps=4)
+    del ds.neighbors().obsm["X_pca"]
+    ds.pca(n_comps=4)
     with pytest.warns(gk.GpukitWarning, match="no longer what it was built on"):
         ds.rewind()
     assert not ds.obsp

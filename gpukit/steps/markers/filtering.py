@@ -62,7 +62,10 @@ class FilterRankGenesGroups(Step):
         found = group_cells(context, groupby, asked_by="groupby", allow_missing=True)
         places = {str(label): at for at, label in enumerate(found) if label is not None}
         if unknown := [name for name in names if name not in places]:
-            raise InputError(f"obs[{groupby!r}] has no group {unknown[0]!r}, as uns[{key!r}] has.")
+            raise InputError(
+                f"obs[{groupby!r}] has no group {unknown[0]!r}, as uns[{key!r}] has. If you "
+                "renamed or merged groups, run rank_genes_groups() again."
+            )
         if len(groups := list(found.values())) < 2:
             raise InputError(f"There are no two groups of obs[{groupby!r}] to compare.")
         detected = np.stack([it.detected for it in grouped_totals(context.counts, groups)])

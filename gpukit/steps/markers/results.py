@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.errors import InputError
-from gpukit.steps import checks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,18 +36,12 @@ def with_missing_names(entry: Any) -> Any:
     return {**entry, "names": np.rec.fromarrays(columns, dtype=[(it, "O") for it in groups])}
 
 
-def marker_table(ranking: Mapping[str, Any], group: Any) -> pd.DataFrame:
-    """Return a row for each ranked gene of some groups, or with None of all."""
+def marker_table(ranking: Mapping[str, Any], groups: Mapping[str, str]) -> pd.DataFrame:
+    """Return a row for each ranked gene of some groups, each given by its label and its field."""
     import pandas as pd
 
-    ranked = ranking["names"].dtype.names
-    groups = ranked if group is None else tuple(dict.fromkeys(map(str, checks.several(group))))
-    if not groups or not set(groups) <= set(ranked):
-        raise InputError(
-            f"group must be among the ranked ones, {list(ranked[:30])}, not {group!r}."
-        )
     tables = []
-    for name in groups:
+    for name in groups.values():
         table = pd.DataFrame({it: ranking[it][name] for it in _COLUMNS if it in ranking})
         for field, column in _FRACTIONS.items():
             if field in ranking:

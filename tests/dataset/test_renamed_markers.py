@@ -1,0 +1,67 @@
+"""The table of markers after another column was assigned to `obs`."""
+
+import pytest
+
+import gpukit as gk
+
+pytestmark = pytest.mark.filterwarnings("error::gpukit.errors.GpukitWarning")
+
+OLD = ["sample_1", "sample_2", "sample_3"]
+
+
+@pytest.fixture(params=["session", "resumed", "source"])
+def ds(cpu, request, tmp_path):
+    ds = gk.open(gk.simulate(150, 200)).normalize_total().log1p()
+    ds.rank_genes_groups("sample", pts=True, n_genes=5)
+    if request.param == "resumed":
+        ds.write(tmp_path / "a.h5ad")
+        return gk.open(tmp_path / "a.h5ad")
+    return ds if request.param == "session" else gk.open(ds.to_anndata())
+
+
+def assign(ds, names):
+    ds.obs["sample"] = ds.obs["sample"].map(dict(zip(OLD, names, strict=True)))
+
+
+@pytest.mark.parametrize("kind", ["category", str])
+def test_groups_go_by_their_new_names_and_their_old(ds, kind):
+    whole, second = ds.rank_genes_groups_df(None), ds.rank_genes_groups_df("sample_2")
+    assign(ds, ["T", "B", "NK"])
+    ds.obs["sample"] = ds.obs["sample"].astype(kind)
+    expected = whole.assign(group=whole["group"].cat.rename_categories(["T", "B", "NK"]))
+    assert ds.rank_genes_groups_df(None).equals(expected)
+    assert ds.rank_genes_groups_df("B").equals(second)
+    assert ds.rank_genes_groups_df("sample_2").equals(second)
+    assert ds.rank_genes_groups_df(OLD).equals(whole)
+    assert list(ds.uns["rank_genes_groups"]["names"].dtype.names) == OLD
+    with pytest.raises(gk.InputError, match=r"among the ranked ones, \['T', 'B', 'NK'\]"):
+        ds.rank_genes_groups_df("DC")
+
+
+def test_swapped_names_mean_what_obs_says(ds):
+    second = ds.rank_genes_groups_df("sample_2")
+    assign(ds, ["sample_2", "sample_1", "sample_3"])
+    with pytest.warns(gk.GpukitWarning, match="was ranked as 'sample_2'"):
+        assert ds.rank_genes_groups_df("sample_1").equals(second)
+
+
+def test_the_method_and_then_an_assignment(ds):
+    second = ds.rank_genes_groups_df("sample_2")
+    ds.rename_categories("sample", ["sample_2", "sample_1", "sample_3"])
+    assert ds.rank_genes_groups_df("sample_1").equals(second)
+    assign(ds, ["T", "B", "NK"])
+    assert ds.rank_genes_groups_df("T").equals(second)
+
+
+def test_merged_groups_keep_their_former_names(ds):
+    third = ds.rank_genes_groups_df("sample_3")
+    assign(ds, ["T", "T", "NK"])
+    assert ds.rank_genes_groups_df("NK").equals(third)
+    with pytest.warns(gk.GpukitWarning, match=r"no longer has the groups \['sample_1', 'sample_2"):
+        assert ds.rank_genes_groups_df(None)["group"].unique().tolist() == [*OLD[:2], "NK"]
+
+
+def test_a_few_relabelled_cells_change_no_name(ds):
+    whole = ds.rank_genes_groups_df(None)
+    ds.obs.loc[ds.obs_names[ds.obs["sample"] == "sample_1"][:3], "sample"] = "sample_2"
+    assert ds.rank_genes_groups_df(None).equals(whole)
