@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from gpukit.dataset import columns, written_x
+from gpukit.dataset import columns, saved_scores, written_x
 from gpukit.dataset.annotations import MAPPING_SLOTS, Annotations
 from gpukit.dataset.history import Record
 from gpukit.errors import GpukitError, InputError, warn
@@ -93,6 +93,7 @@ def describe_state(now: Annotations, place: str, digests: Mapping[str, str]) -> 
         "modified_ns": time.time_ns(),
         "results": json.dumps(_describe_results(now)),
         "handmade": json.dumps(_describe_handmade(now)),
+        **saved_scores.describe_queries(now),
     }
     if state.factors is not None:
         described["factors"] = state.kept.obs.take(state.factors)
@@ -188,6 +189,7 @@ def _restored(source: Source, described: Mapping[str, Any]) -> Annotations:
         if not (base := float(described["log_base"])) > 1:
             raise ValueError(f"{base} is no base of a logarithm")
         state = replace(state, log_base=base)
+    state = saved_scores.with_queries(state, described)
 
     rest: dict[str, Any] = {
         axis: getattr(source, axis).drop(columns=[name for slot, name in results if slot == axis])

@@ -78,8 +78,9 @@ def query_filter(context: StepContext, axis: Axis, query: str, given: str | None
     earlier = _filter_named(state, axis, name)
     columns: dict[str, tuple[Any, Hashable]] = {}
     barred = earlier.barred if earlier and earlier.columns.keys() == read else None
+    from_file = state.queried_scores.get(name, {}) if axis == "obs" else {}
     for column in sorted(read):
-        saved = earlier.columns.get(column) if earlier else None
+        saved = (earlier.columns if earlier else from_file).get(column)
         if column not in tables[axis] and (saved or column == "index"):
             columns[column] = saved or (tables.whole_column(axis, column), None)
             continue

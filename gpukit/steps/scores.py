@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,18 @@ if TYPE_CHECKING:
 
     from gpukit.engine.budget import Footprint
     from gpukit.engine.task import Workload
+    from gpukit.engine.values import Values
     from gpukit.steps.base import StepContext
 
 _MOST_NAMED = 50
+
+
+class ScoreRecipe(NamedTuple):
+    """The recipe of a score."""
+
+    #: The step's `repr`.
+    call: str
+    values: Values
 
 
 @dataclass(kw_only=True)
@@ -85,7 +94,8 @@ class ScoreStep(Step):
     def outcome(self, context: StepContext, columns: Mapping[str, Any]) -> Outcome:
         """Scoring again after a filter on the score draws other controls, but must not move it."""
         entries = {("obs", name): it for name, it in columns.items()}
-        return Outcome(context.state, entries, dict.fromkeys(entries, (repr(self), context.values)))
+        recipe = ScoreRecipe(repr(self), context.values)
+        return Outcome(context.state, entries, dict.fromkeys(entries, recipe))
 
     def _controls(self, bins: NDArray[Any], listed: NDArray[Any], size: int) -> NDArray[np.intp]:
         """Draw from each bin that holds a listed gene, with scanpy's stream of random numbers."""

@@ -115,6 +115,11 @@ class State:
     #: What PCA and distances apply to the values, in this order.
     transforms: tuple[Transform, ...] = ()
     results: Mapping[Key, Result] = field(default_factory=dict)
+    #: The scores that queries read before the file was written, as in `Filter.columns`, by the
+    #: filter's name.
+    queried_scores: Mapping[Hashable, Mapping[str, tuple[Any, Hashable]]] = field(
+        default_factory=dict
+    )
 
     @classmethod
     def untouched(cls, n_obs: int, n_vars: int) -> State:

@@ -53,7 +53,8 @@ class Subset(Step):
         )
         colours = colours_left(context.tables["obs"], context.tables["uns"], self.cells)
         entries = {("uns", name): it for name, it in colours.items()}
-        return Outcome(replace(context.state, base=kept, kept=kept, filters=()), entries)
+        state = replace(context.state, base=kept, kept=kept, filters=(), queried_scores={})
+        return Outcome(state, entries)
 
 
 def colours_left(

@@ -92,6 +92,41 @@ def test_scores_survive_a_filter_a_rerun_a_script_and_a_file(cpu, small, tmp_pat
     assert "score" not in ds.rewind("score_genes").obs
 
 
+@pytest.mark.parametrize("kind", ["h5ad", "zarr", "gpukit"])
+@pytest.mark.parametrize("name", [None, "mine"])
+def test_scoring_and_filtering_again_after_resuming(cpu, small, tmp_path, kind, name):
+    genes = small.var_names[20:60].tolist()
+
+    def cell(ds, least=0):
+        ds.normalize_total(target_sum=1e4).log1p().score_genes(genes, ctrl_size=5)
+        ds.score_genes_cell_cycle(s_genes=genes[:9], g2m_genes=genes[9:])
+        ds.filter_cells(query=f"score > {least} and sample != 'sample_1'", name=name)
+        return ds.filter_cells(query="phase != 'S'")
+
+    session = cell(gk.open(small))
+    resumed, names = session, session.obs_names
+    for number in range(2):
+        for path in (tmp_path / f"{number}{it}.{kind}" for it in "ab"):
+            resumed.write(path)
+            resumed = gk.open(path)
+        assert resumed.copy().filter_cells(query="phase != 'S'").obs_names.equals(names)
+        assert cell(resumed).obs_names.equals(names)
+        assert_close(resumed.obs["score"], cell(session).obs["score"])
+    assert (resumed.obs["score"] <= 0).any()
+    assert cell(resumed, 0.1).obs_names.equals(cell(session, 0.1).obs_names)
+
+
+@pytest.mark.parametrize("change", ["genes", "values", "subset"])
+def test_another_score_is_filtered_anew_after_resuming(cpu, small, tmp_path, change):
+    genes = small.var_names[20:60].tolist()
+    to_logged(small).score_genes(genes).filter_cells(query="score > 0").write(tmp_path / "a.h5ad")
+    ds = gk.open(tmp_path / "a.h5ad")
+    ds = ds[:100] if change == "subset" else ds.log1p(base=2) if change == "values" else ds
+    scores = ds.score_genes(genes[:9] if change == "genes" else genes).obs["score"]
+    query = f"score > {scores.median()}"
+    assert ds.filter_cells(query=query).obs_names.equals(scores.index[scores > scores.median()])
+
+
 def assert_same_cycle(ds, adata, spelled):
     lists = [[spelled(gene) for gene in it] for it in (S_GENES, G2M_GENES)]
     with quiet_scanpy() as sc:

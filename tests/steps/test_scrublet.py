@@ -193,6 +193,19 @@ def test_running_the_notebook_cell_again_removes_no_more(cpu, study, cell):
         assert cell(ds).obs[list(first)].equals(first)
 
 
+def test_scoring_again_after_resuming_removes_no_more(cpu, study, tmp_path):
+    ds = gk.open(study).scrublet("sample", threshold=0.1).filter_cells(query=KEEP)
+    first = ds.obs.copy()
+    for name in ("a.h5ad", "b.gpukit"):
+        ds.write(tmp_path / name)
+        ds = gk.open(tmp_path / name).scrublet("sample", threshold=0.1).filter_cells(query=KEEP)
+        assert ds.obs.equals(first)
+    with pytest.warns(gk.GpukitWarning, match="filtered out before the file was written"):
+        assert not np.array_equal(
+            score(ds.scrublet("sample", threshold=0.2)), first["doublet_score"]
+        )
+
+
 def test_a_new_threshold_brings_cells_back(cpu, study):
     ds = gk.open(study)
     everyone = score(ds.scrublet("sample", threshold=0.1))

@@ -227,6 +227,15 @@ def test_text_in_a_stored_history_is_never_run(written, tmp_path):
     assert "lines" not in replayed
 
 
+def test_a_files_queries_on_scores_are_known(cpu):
+    ds = gk.open(FORMAT_1.with_name("format_1_queried_scores.h5ad"))
+    doublets = ds.obs["doublet_score"].copy()
+    ds.scrublet(n_prin_comps=5, threshold=0.1).filter_cells(query="not predicted_doublet")
+    ds.score_genes(ds.var_names[20:30], ctrl_size=2, n_bins=3).filter_cells(query="score > 0")
+    assert (ds.obs["score"] <= 0).any()
+    assert ds.obs["doublet_score"].equals(doublets)
+
+
 def test_format_1_resumes(backend):
     ds, stored = gk.open(FORMAT_1), read(FORMAT_1)
     assert [it.name for it in ds.history][-3:] == ["neighbors", "leiden", "rank_genes_groups"]

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from gpukit.engine.budget import Footprint
     from gpukit.engine.task import Workload
     from gpukit.steps.base import StepContext
-    from gpukit.steps.state import Kept
+    from gpukit.steps.state import Kept, State
 
 SCORE, CALL = "doublet_score", "predicted_doublet"
 #: The bins, from 0 to 1, in which the scores of all cells are counted before any is filtered out.
@@ -53,6 +53,13 @@ class _ScoringRun(NamedTuple):
     filters: frozenset[Any]
     #: Like no other, so that a query reads the columns anew.
     identity: object
+
+
+class FilteredRun(NamedTuple):
+    """The recipe of the columns in a file that lacks the cells which a query on them removed."""
+
+    #: The step's `repr`.
+    call: str
 
 
 @dataclass(kw_only=True)
@@ -126,6 +133,8 @@ class Scrublet(Step):
         return max(self.n_prin_comps + 1, 10)
 
     def run(self, context: StepContext) -> Outcome:
+        if stored_run := self._from_file(context.state):
+            return stored_run
         among, filters = _before_own_filter(context)
         groups: dict[Any, Selection] = {None: among.obs}
         if self.batch_key is not None:
@@ -152,6 +161,23 @@ class Scrublet(Step):
         entries = {("obs", SCORE): score, ("obs", CALL): call, ("uns", self.name): stored}
         recipes: dict[Any, Any] = dict.fromkeys(entries, _ScoringRun(filters, object()))
         return Outcome(context.state, entries, recipes, covers=among.obs)
+
+    def _from_file(self, state: State) -> Outcome | None:
+        """Scoring the singlets on their own would call further doublets."""
+        keys = ("obs", SCORE), ("obs", CALL), ("uns", self.name)
+        results = {key: state.results[key] for key in keys if key in state.results}
+        run = results[keys[0]].recipe if keys[0] in results else None
+        if not isinstance(run, FilteredRun):
+            return None
+        is_subset = not (state.base.obs.is_everything and state.base.var.is_everything)
+        if is_subset or run.call != repr(self) or len(results) < len(keys):
+            warn(
+                "Doublets were filtered out before the file was written. scrublet now scores the "
+                "other cells on their own, and will call some of them doublets too."
+            )
+            return None
+        entries = {key: it.value for key, it in results.items()}
+        return Outcome(state, entries, dict.fromkeys(entries, run))
 
     def _samples(
         self, context: StepContext, groups: dict[Any, Selection], genes: Selection
