@@ -36,9 +36,6 @@ PROBES = np.dtype(
 _log = logging.getLogger("gpukit")
 _MOST_RERANKED = 1024
 _LEAST_POINTS_A_PART = 4096
-_largest_offset = cp.ReductionKernel(
-    "T x, T centre", "T gap", "abs(x - centre)", "max(a, b)", "gap = a", "0", "largest_gap"
-)
 
 
 class Search:
@@ -66,7 +63,10 @@ class Search:
             asked[blocks] = True
             return asked.repeat(QUERIES_A_BLOCK) & (order >= 0)
         centre = robust_centre(self._backend, points)
-        exponent = math.frexp(float(_largest_offset(points, centre)))[1]
+        largest, threads = cp.zeros(1, cp.float32), 32 * min(shape.size, 2**16)
+        offsets = kernel("search_exact.cu", "largest_offset")
+        launch_flat(offsets, threads, points, shape.size, shape.dims, centre, largest)
+        exponent = math.frexp(float(largest[0]))[1]
         gain = np.float32(2.0 ** min(14 - exponent, 100))
         rounded = cp.empty((len(order), 16 * shape.groups), cp.uint32)
         base_scores, errors = cp.empty((2, len(order)), cp.float32)

@@ -10,6 +10,16 @@ INLINE u32 to_half(float value, float& rounded) {
     return bits;
 }
 
+// The largest size of a coordinate less the centre's, a warp a point at a time. `out` starts at zero.
+KERNEL largest_offset(const float* points, int n_points, int dims, const float* centre, u32* out) {
+    float largest = 0;
+    for (i64 point = warp_in_grid(); point < n_points; point += gridDim.x * blockDim.x / 32)
+        for (int dim = lane_id(); dim < dims; dim += 32)
+            largest = fmaxf(largest, fabsf(points[point * dims + dim] - centre[dim]));
+    for (int step = 16; step; step >>= 1) largest = fmaxf(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
+    if (lane_id() == 0) atomicMax(out, __float_as_uint(largest));
+}
+
 // Writes (points[order[place]] - centre) * gain as float16, a warp a place. Words go by tile of 64
 // points, group of 32 dimensions, point, and lane of the four that share a point in the matrix
 // instruction; that lane's four words hold two dimensions of each octet.
