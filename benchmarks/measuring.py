@@ -11,7 +11,10 @@ REPEATS = 3
 
 
 def median_seconds(run, prepare=lambda: None, repeats=REPEATS):
-    """Time `run(prepare())` after one warm-up; return the median, and the last result."""
+    """Time `run(prepare())` after one warm-up; return the median, and the last result.
+
+    With no repeats, the first run is the one that counts.
+    """
     times, result = [], None
     for _ in range(repeats + 1):
         result = None
@@ -21,7 +24,7 @@ def median_seconds(run, prepare=lambda: None, repeats=REPEATS):
         result = run(given)
         times.append(time.perf_counter() - started)
         del given
-    return statistics.median(times[1:]), result
+    return statistics.median(times[1:] or times), result
 
 
 @contextmanager

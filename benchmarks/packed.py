@@ -77,7 +77,7 @@ class Inputs:
             return result
 
         timed = median_seconds(counted, prepare, self.repeats)
-        print(f"[{np.median(spent[1:]):.2f} CPU s]", end=" ")
+        print(f"[{np.median(spent[1:] or spent):.2f} CPU s]", end=" ")
         return timed
 
 
@@ -95,7 +95,7 @@ def draw(path, cells, depth, shards):
 
 
 def pack(source, target):
-    with gk.settings.override(progress=False, host_budget="4GB", backend="cpu"):
+    with gk.settings.override(progress=False, host_budget="4GB"):
         gk.open(source).write(target)
 
 
@@ -231,7 +231,7 @@ def large(inputs):
 
 def samples(inputs):
     path = inputs.path(ATLAS_CELLS, "gpukit")
-    to_pca(inputs.path(3000 / inputs.scale, "h5ad"))
+    to_pca(inputs.path(3000 / inputs.scale, "gpukit"))
     started = time.perf_counter()
     ds = to_pca({f"sample{number}": path for number in range(21)})
     peak = max(it.peak_host_bytes for it in ds.history)
@@ -286,6 +286,11 @@ PARTS = (atlas, budget, cold, write, large, samples, graph, h5ad, formats, milli
 
 def run_part(part, inputs):
     gk.settings.progress = False
+    if not inputs.repeats:  # Compile every kernel first, as any second use finds them.
+        few = run_all(inputs.path(3000 / inputs.scale, "gpukit")).neighbors(algorithm="ivf")
+        for name in ("few.gpukit", "few.zarr"):
+            few.write(inputs.folder / name, overwrite=True)
+        del few
     part(inputs)
 
 
@@ -298,7 +303,7 @@ def main():
     parser.add_argument("--folder", type=Path, help="where to keep the inputs between runs")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every number of cells")
     parser.add_argument("--shards", type=int, help="draw only so many shards, and repeat them")
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs, after one that is not")
+    parser.add_argument("--repeats", type=int, default=3, help="after a warm-up; 0 times one run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.folder or Path(temporary)

@@ -7,7 +7,6 @@ the results with scanpy's and openTSNE's, on the files in the folder that GPUKIT
 
 import argparse
 import os
-import time
 import warnings
 from pathlib import Path
 
@@ -47,11 +46,7 @@ def tree(cells, length=30):
 
 def seconds_of(run, repeats):
     """Return the median after a warm-up or, with no repeats, the time of one run."""
-    if repeats:
-        return median_seconds(lambda _: run(), repeats=repeats)[0]
-    started = time.perf_counter()
-    run()
-    return time.perf_counter() - started
+    return median_seconds(lambda _: run(), repeats=repeats)[0]
 
 
 def agreement(obs):
