@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,15 +19,16 @@ from gpukit.io.writing.containers import new_anndata
 from gpukit.io.writing.digests import matrix_digest
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from gpukit.dataset.annotations import Annotations
     from gpukit.engine.store import Store
     from gpukit.io.writing.containers import Opened
     from gpukit.steps.state import Kept
 
-#: The cells and genes that were last written of each store, and a digest of their files.
-_written: weakref.WeakKeyDictionary[Store, tuple[tuple[int, int], int]] = (
+#: What was last written of each store: digests of the cells and genes, their files' sums, and the
+#: files' times.
+_written: weakref.WeakKeyDictionary[Store, tuple[tuple[int, int], int, int]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -48,7 +49,13 @@ class PackedFolder:
         with new_anndata(draft, "gpukit") as opened:
             yield opened
         sums.write_checksums(draft, self._known)
-        _written[self._store] = _key(self._now.state.kept), _digest(sums.Checksums(draft))
+        self._listed = _of_matrices(sums.Checksums(draft))
+
+    def remember(self) -> None:
+        """Note what was written, once it is in its place: linking and unlinking change a time."""
+        with suppress(OSError):
+            times = self._times(self._listed)
+            _written[self._store] = _key(self._now.state.kept), _digest(self._listed), times
 
     def write_counts(self, write: Callable[[Path], dict[str, sums.Summary]]) -> None:
         """Have the counts written to their folder, and keep the sums of its files."""
@@ -76,6 +83,7 @@ class PackedFolder:
 
     def _holds_counts(self) -> bool:
         kept, matrix = self._now.state.kept, self._store.source.matrix
+        last = _written.get(self._store, (None, None, None))
         try:
             listed = sums.read_checksums(self._path)
             self._known = {} if listed is None else _of_matrices(listed)
@@ -83,13 +91,20 @@ class PackedFolder:
                 matrix.check_unchanged()
                 if kept.obs.is_everything and kept.var.is_everything:
                     return True
-            elif listed and _written.get(self._store) == (_key(kept), _digest(listed)):
-                listed.verify(self._known)  # Writing again is how a damaged folder is mended.
+            elif listed and last[:2] == (_key(kept), _digest(self._known)):
+                if last[2] != self._times(self._known):
+                    listed.verify(self._known)  # Writing again is how a damaged folder is mended.
                 return True
         except (InputError, OSError):
             pass
         self._known = {}
         return False
+
+    def _times(self, names: Iterable[str]) -> int:
+        """A disk's own faults change no time, so those that reading has found count too."""
+        found = ((self._path / name).stat() for name in names)
+        stamps = [(it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for it in found]
+        return hash((len(sums.found_damaged), *stamps))
 
 
 def _key(kept: Kept) -> tuple[int, int]:
@@ -108,5 +123,5 @@ def _of_matrices(listed: sums.Checksums) -> dict[str, sums.Summary]:
     return {name: it for name, it in listed.files.items() if _is_of_matrix(name)}
 
 
-def _digest(listed: sums.Checksums) -> int:
-    return hash(tuple((name, it[0], it[1].tobytes()) for name, it in _of_matrices(listed).items()))
+def _digest(files: dict[str, sums.Summary]) -> int:
+    return hash(tuple((name, it[0], it[1].tobytes()) for name, it in files.items()))

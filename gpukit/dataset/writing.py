@@ -55,14 +55,18 @@ def write(
     create = packed.create if packed else partial(new_anndata, kind=kind)
     uns = {name: it for name, it in now["uns"].items() if name != saved.KEY}
     with open_output(path, create, overwrite=overwrite) as output:
-        for slot, table in {**now.slots, "uns": uns, "layers": {}}.items():
-            output.do(write_slot, output.root, slot, table, packed is not None)
+        slots = {**now.slots, "uns": uns, "layers": {}}
+        # The largest go first, so that the disk takes them while the names are encoded.
+        for slot in sorted(slots, key=lambda it: it not in ("obsm", "obsp")):
+            output.do(write_slot, output.root, slot, slots[slot], packed is not None)
         about = saved.describe_history(history)
         if counts:
             matrices = partial(write_matrices, store, now, output, compression, packed)
             about |= saved.describe_state(now, *_on_any_backend(matrices))
         output.do(lambda: write_element(output.root["uns"], saved.KEY, about, "The history"))
-    if counts and not packed:
+    if packed:
+        packed.remember()
+    elif counts:
         written_x.mark_untouched(path, about["resume"])
     if counts and store.source.raw is not None:
         _log.warning("The raw of %s is not part of %s.", store.source.label, path)

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import anndata
 import numpy as np
@@ -16,6 +17,7 @@ from writing_support import assert_same, assert_same_annotations, snapshot
 import gpukit as gk
 from gpukit import progress
 from gpukit.engine import packing_notice
+from gpukit.io.bpcells import checksums
 from gpukit.io.bpcells.writing import BpcellsWriter
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -197,6 +199,17 @@ def test_counts_are_written_again_only_if_they_differ_or_are_damaged(layered, sm
     assert is_written(ds)
     assert is_written(ds[::-1])
     assert is_written(gk.open(small[::-1].copy()))
+
+
+def test_untouched_counts_are_read_again_only_once_damage_was_found(small, path, monkeypatch):
+    (ds := to_logged(small)).write(path)
+    monkeypatch.setattr(checksums.Checksums, "verify", verify := mock.Mock())
+    ds.write(path, overwrite=True)
+    ds.pca(5).write(path, overwrite=True)
+    assert not verify.called
+    checksums.damaged(path / "counts" / "val_data", "the disk flipped a bit")
+    ds.write(path, overwrite=True)
+    assert "counts/val_data" in verify.call_args.args[0]
 
 
 def test_an_interrupt_leaves_the_older_folder(packed, small):

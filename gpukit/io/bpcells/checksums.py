@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 NAME, FORMAT_VERSION = "checksums.json", 1
 PAGE_BYTES = 4 * PAGE_WORDS
 _READ_BYTES = 2**22
+#: The files that this process has found fault with, once for each time.
+found_damaged: list[Path] = []
 
 
 class Checksums:
@@ -120,6 +122,7 @@ def read_pages(
 
 def damaged(path: Path, fault: str, also: str = "") -> InputError:
     """Return the error that names a file."""
+    found_damaged.append(path)
     return InputError(f"{path} is damaged{also}: {fault}. Copy or write the folder again.")
 
 

@@ -111,10 +111,13 @@ class BpcellsWriter:
         map_threads(lambda it: it[0].write(*it[1]), pages, "write")
 
 
-def write_names(folder: Path, cells: Iterable[object], genes: Iterable[object]) -> None:
+def write_names(folder: Path, cells: list[Any], genes: list[Any]) -> None:
     """Write a name a line."""
-    for file, names in (("col_names", list(map(str, cells))), ("row_names", list(map(str, genes)))):
-        text = "\n".join(names)
+    for file, names in (("col_names", cells), ("row_names", genes)):
+        try:
+            text = "\n".join(names)
+        except TypeError:
+            text = "\n".join(map(str, names))
         if "\r" in text or text.count("\n") >= len(names):
-            text = "\n".join(name.translate(_LINE_ENDS) for name in names)
+            text = "\n".join(str(name).translate(_LINE_ENDS) for name in names)
         (folder / file).write_bytes(f"{text}\n".encode(errors="replace"))

@@ -42,15 +42,21 @@ def new_array(
         return group.create_dataset(
             name, (length,), dtype, chunks=(chunk,), maxshape=(None,), **filters
         )
+    return new_zarr_array(group, name, (length,), dtype, (chunk,))
+
+
+def new_zarr_array(
+    group: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], chunk: tuple[int, ...]
+) -> Any:
+    """Make an array whose chunks `blosc` compresses. Objects are text."""
     from zarr.codecs import BloscCodec
 
-    codec = _blosc(dtype)
+    codec = blosc(dtype)
     if group.metadata.zarr_format > 2:
         shuffle = "shuffle" if codec.shuffle else "noshuffle"
         codec = BloscCodec(cname=codec.cname, clevel=codec.clevel, shuffle=shuffle)
-    return group.create_array(
-        name, shape=(length,), dtype=dtype, chunks=(chunk,), compressors=codec
-    )
+    stored = str if dtype.hasobject else dtype
+    return group.create_array(name, shape=shape, dtype=stored, chunks=chunk, compressors=codec)
 
 
 def write_chunks(arrays: Sequence[Any], first: int, chunks: NDArray[Any]) -> None:
@@ -74,12 +80,17 @@ def write_chunks(arrays: Sequence[Any], first: int, chunks: NDArray[Any]) -> Non
 
 
 def _to_zarr(arrays: Sequence[Any], number: int, chunk: NDArray[Any]) -> None:
-    """Write the chunk's file. Through zarr it would be copied twice, and one thread do most."""
-    coded = _blosc(chunk.dtype).encode(chunk)
+    coded = blosc(chunk.dtype).encode(chunk)
     for array in arrays:
-        path = array.store.root / array.path / array.metadata.encode_chunk_key((number,))
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(coded)
+        put_chunk(array, number, coded)
+
+
+def put_chunk(array: Any, number: int, coded: bytes) -> None:
+    """Write a chunk of rows. Through zarr it would be copied twice, and one thread do most."""
+    key = array.metadata.encode_chunk_key((number, *[0] * (array.ndim - 1)))
+    path = array.store.root / array.path / key
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(coded)
 
 
 def _gzip(chunk: NDArray[Any]) -> Any:
@@ -89,9 +100,12 @@ def _gzip(chunk: NDArray[Any]) -> Any:
     return zlib_compress((data.T if _is_shuffled(chunk.dtype) else data).ravel().data, _GZIP_LEVEL)
 
 
-def _blosc(dtype: np.dtype[Any]) -> Any:
+def blosc(dtype: np.dtype[Any]) -> Any:
+    """Return the compressor. LZ4 soon gives up on floats that it cannot shorten."""
     from numcodecs import Blosc
 
+    if dtype.hasobject:
+        return Blosc("zstd", clevel=1, shuffle=0)
     return Blosc("lz4", shuffle=int(_is_shuffled(dtype)))
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from gpukit.errors import InputError
 from gpukit.io import originals
+from gpukit.io.writing.large import write_any
 from gpukit.io.writing.stand_ins import Encoder
 
 # HDF5 has 64 KB for the names of a table's columns.
@@ -68,11 +69,11 @@ def _mapping(parent: Any, name: str) -> Any:
 
 
 def _write(group: Any, name: str, value: Any, label: str) -> None:
-    from anndata.io import write_elem
+    from anndata.experimental import write_dispatched
 
     try:
         with _room_for_columns(value):
-            write_elem(group, name, value)
+            write_dispatched(group, name, value, write_any)
     except Exception as error:  # Each encoder has its own way of refusing.
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise

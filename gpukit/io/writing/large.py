@@ -1,0 +1,74 @@
+"""Large annotations in anndata's layout, without the copies that zarr makes in one thread."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukit.io.writing.chunks import blosc, new_zarr_array, put_chunk
+from gpukit.threads import map_threads
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from numpy.typing import NDArray
+
+#: Arrays of fewer values are left to anndata.
+LEAST = 2**19
+#: The numbers of a chunk, at least. One of text has a sixteenth as many values.
+CHUNK = 2**21
+
+
+def write_any(
+    write: Callable[..., None],
+    group: Any,
+    name: str,
+    value: Any,
+    *,
+    iospec: Any,
+    dataset_kwargs: Mapping[str, Any],
+) -> None:
+    """Be the callback of anndata's `write_dispatched`."""
+    from scipy import sparse
+
+    kind, is_zarr = iospec.encoding_type, hasattr(group, "create_array")
+    encoding = {"encoding-type": kind, "encoding-version": iospec.encoding_version}
+    is_sparse = sparse.issparse(value) and value.nnz >= LEAST
+    if is_sparse and is_zarr:
+        parts = group.create_group(name, attributes=encoding | {"shape": list(value.shape)})
+        for part in ("data", "indices", "indptr"):
+            _write_array(parts, part, getattr(value, part))
+    elif is_zarr and _is_large(value, group.metadata.zarr_format):
+        _write_array(group, name, value).attrs.update(encoding)
+    else:
+        # HDF5's own choice of chunks costs thousands of small writes.
+        chunks = {"chunks": (LEAST // 2,)} if is_sparse else {}
+        write(group, name, value, dataset_kwargs={**dataset_kwargs, **chunks})
+
+
+def _is_large(value: Any, zarr_format: int) -> bool:
+    if type(value) is not np.ndarray or not LEAST <= value.size <= CHUNK * len(value):
+        return False
+    dtype = value.dtype
+    return (dtype.kind in "biuf" and dtype.isnative) or (dtype.kind == "O" and zarr_format > 2)
+
+
+def _write_array(group: Any, name: str, values: NDArray[Any]) -> Any:
+    """Write chunks of whole rows, side by side. Objects are text."""
+    from numcodecs import VLenUTF8
+
+    dtype = values.dtype
+    rows = -(-len(values) // max(values.size * (16 if dtype.hasobject else 1) // CHUNK, 1))
+    shape = rows, *values.shape[1:]
+    array = new_zarr_array(group, name, values.shape, dtype, shape)
+
+    def write(start: int) -> None:
+        chunk = np.ascontiguousarray(values[start : start + rows])
+        if len(chunk) < rows:
+            chunk = np.resize(chunk, shape)
+        data = VLenUTF8().encode(chunk) if dtype.hasobject else chunk
+        put_chunk(array, start // rows, blosc(dtype).encode(data))
+
+    map_threads(write, range(0, len(values), rows), "write")
+    return array
