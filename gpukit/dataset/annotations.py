@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpukit.dataset import columns
 from gpukit.dataset.edits import Edit, edited_array, edited_column
 from gpukit.engine.selection import Selection
 from gpukit.steps.state import ARRAY_SLOTS, AXES, State
-from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
@@ -129,7 +129,7 @@ class Annotations:
     def with_edits_noted(self, axis: Axis) -> Annotations:
         """Note what the user has done along an axis, before its rows change."""
         names, kept = list(self.slots[axis]), self.state.kept[axis]
-        found = map_threads(lambda name: self.column_edit(axis, name), names)
+        found = columns.map_columns(partial(self.column_edit, axis), names, len(kept))
         edits = {
             key: it
             for key, it in self.edits.items()

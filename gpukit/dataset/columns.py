@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from gpukit.threads import map_threads
+from gpukit.io import strings
+from gpukit.threads import map_threads, thread_count
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
     from numpy.typing import NDArray
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _LEAST_THREADED_ROWS = 100_000
 # pandas warns of a frame that is made of many separate arrays.
 _MOST_THREADED_COLUMNS = 64
@@ -30,6 +36,14 @@ def assign(frame: pd.DataFrame, name: str, values: Any) -> None:
     """Make an array a column, without copying it or guessing its type."""
     with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
         frame[name] = pd.Series(values, frame.index, values.dtype, copy=False)
+
+
+def map_columns(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], rows: int
+) -> list[_Result]:
+    """Call `function` on each, side by side if the columns are long enough to gain from that."""
+    short = rows < _LEAST_THREADED_ROWS
+    return list(map(function, items)) if short else map_threads(function, items)
 
 
 def is_categorical(values: Any) -> bool:
@@ -97,7 +111,7 @@ def same_values(one: Any, other: Any) -> bool:
     numbers = all(isinstance(it, np.ndarray) and it.dtype.kind in "biuf" for it in (one, other))
     if numbers or one.ndim > 1:
         return np.array_equal(one, other) or (
-            numbers and np.array_equal(one, other, equal_nan=True)
+            numbers and bool(((one == other) | ((one != one) & (other != other))).all())
         )
     one, other = pd.Series(one, copy=False).array, pd.Series(other, copy=False).array
     if one.dtype != other.dtype:
@@ -117,13 +131,28 @@ def take_rows(frame: pd.DataFrame, rows: NDArray[Any]) -> pd.DataFrame:
     """Return some rows of a frame, its columns taken side by side if it is long."""
     if len(rows) < _LEAST_THREADED_ROWS or frame.shape[1] > _MOST_THREADED_COLUMNS:
         return frame.take(rows).copy()
-    chosen = rows.astype(np.intp, copy=False)
-    if (chosen[1:] > chosen[:-1]).all():  # A mask copies whole runs, and is several times faster.
-        chosen = np.zeros(len(frame), bool)
-        chosen[rows] = True
+    rows = rows.astype(np.intp, copy=False)
+
+    def take(values: Any) -> Any:
+        if values.dtype.kind != "O" or is_categorical(values) or (rows[1:] <= rows[:-1]).any():
+            return values.take(rows)
+        if not (isinstance(values, pd.Index) and strings.is_arrow(values.dtype)):
+            return _masked(values, rows)
+        # The names would outlast all columns. Arrow joins their parts without a copy.
+        parts = np.array_split(rows, min(thread_count(), len(rows) // _LEAST_THREADED_ROWS))
+        return strings.stacked(map_threads(partial(_masked, values), parts, "names"))
+
     arrays = [frame.index, *(array_of(column) for _, column in frame.items())]
-    index, *taken = map_threads(lambda values: values[chosen], arrays)
+    index, *taken = map_threads(take, arrays)
     return build_frame(list(zip(frame.columns, taken, strict=True)), index)
+
+
+def _masked(values: Any, ascending: NDArray[np.intp]) -> Any:
+    """A mask copies whole runs of text, which is faster than taking each."""
+    first, last = ascending[[0, -1]].tolist()
+    mask = np.zeros(last + 1 - first, bool)
+    mask[ascending - first] = True
+    return values[first : last + 1][mask]
 
 
 def overlay(current: Any, rows: NDArray[Any], fallback: Any) -> Any:

@@ -467,16 +467,19 @@ class Dataset(
 
     def _apply(self, step: Step) -> None:
         with self._exclusive():
-            started, ran = time.perf_counter(), run_task(self._store, self._live.read(), step)
+            started, now = time.perf_counter(), self._live.read()
+            ran = run_task(self._store, now, step, size := now.nbytes())
             with self._live.lock:  # The user may have edited the annotations meanwhile.
-                after, entry = _take_over(self._live.read(), step, started, *ran)
+                after, entry = _take_over(self._live.read(), step, started, size, *ran)
                 self._live.write(after)
                 self._entries = (*self._entries, entry)
         events.announce(self, entry.record)
 
     def _subset(self, now: Annotations, cells: Any, genes: Any) -> Dataset:
         started, step = time.perf_counter(), Subset(cells=cells, genes=genes)
-        after, entry = _take_over(now, step, started, *run_task(self._store, now, step))
+        after, entry = _take_over(
+            now, step, started, now.nbytes(), *run_task(self._store, now, step)
+        )
         entries = (
             *self._entries,
             replace(entry, selection=script.spell_selection(now, cells, genes)),
@@ -500,10 +503,16 @@ class Dataset(
 
 
 def _take_over(
-    now: Annotations, step: Step, started: float, outcome: Outcome, reads: Reads, cost: Cost
+    now: Annotations,
+    step: Step,
+    started: float,
+    size: int,
+    outcome: Outcome,
+    reads: Reads,
+    cost: Cost,
 ) -> tuple[Annotations, HistoryEntry]:
     """Return the annotations after a step, and its entry in the history."""
-    held = held_host_bytes(now.nbytes() + sum(map(columns.nbytes, outcome.entries.values())))
+    held = held_host_bytes(size + sum(map(columns.nbytes, outcome.entries.values())))
     with measure_growth() as growth:
         after, displaced = transition.take_over(now, step, outcome, reads.built_on)
     cost = replace(cost, peak_host_bytes=max(cost.peak_host_bytes, held + growth.peak_bytes))

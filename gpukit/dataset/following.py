@@ -13,7 +13,6 @@ import pandas as pd
 from gpukit.dataset import columns
 from gpukit.errors import warn
 from gpukit.steps.state import ARRAY_SLOTS, AXES, NOUNS, describe
-from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterator, Mapping
@@ -88,7 +87,8 @@ def set_columns(now: Annotations, whole: Mapping[Any, Any]) -> None:
     def shown(key: tuple[Axis, str]) -> Any:
         return _as_in_subset(now, key[0], now.state.kept[key[0]].take(whole[key]), whole[key])
 
-    for (axis, name), values in zip(whole, map_threads(shown, whole), strict=True):
+    taken = columns.map_columns(shown, whole, max(map(len, whole.values()), default=0))
+    for (axis, name), values in zip(whole, taken, strict=True):
         columns.assign(now[axis], name, values)
 
 
@@ -142,7 +142,7 @@ def _move_rows(
     """Change the rows of `moved`, and yield what the user must be told of."""
     old, new = now.state.kept[axis], moved.state.kept[axis]
     rows = new.positions if old.is_everything else new.take(old.ranks())
-    returning = new.positions[rows < 0]
+    returning = rows[:0] if old.is_everything else new.positions[rows < 0]
     if len(returning):
         moved.slots[axis] = _widened_frame(now, moved, axis, rows.astype(np.intp))
     else:

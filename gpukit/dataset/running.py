@@ -38,17 +38,19 @@ def workload(store: Store, now: Annotations, backend: str) -> Workload:
         marked={name: int(var[name].sum()) for name, it in var.dtypes.items() if it.kind == "b"},
         widths={name: it.shape[1] for name, it in now["obsm"].items() if it.ndim == 2},
         edges={name: int(it.size) for name, it in now["obsp"].items()},
-        levels={name: len(it.categories) for name, it in obs.dtypes.items() if it == "category"},
+        levels={
+            name: len(it.categories) for name, it in obs.dtypes.items() if hasattr(it, "categories")
+        },
     )
 
 
 def run_task(
-    store: Store, now: Annotations, task: Task[StepContext, _Value]
+    store: Store, now: Annotations, task: Task[StepContext, _Value], size: int | None = None
 ) -> tuple[_Value, Reads, Cost]:
-    """Return what a task gives, what it read, and what it cost."""
+    """Return what a task gives, what it read, and what it cost. `size` is `now.nbytes()`."""
     work, reads = workload(store, now, backend_for(task)), Reads()
     context = partial(StepContext, state=now.state, tables=now, reads=reads)
-    value, cost = dispatch(task, store, work, now.nbytes(), context)
+    value, cost = dispatch(task, store, work, size or now.nbytes(), context)
     events.note_cost(cost)
     return value, reads, cost
 

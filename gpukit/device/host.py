@@ -20,10 +20,12 @@ class _Cgroup:
     #: The lines of memory.stat that count page cache, which the kernel gives up on demand.
     reclaimable: tuple[str, str]
 
-    def headroom(self) -> int:
+    def headroom(self, at_most: int) -> int:
+        if (free := int(self.limit.read_text()) - int(self.usage.read_text())) >= at_most:
+            return at_most  # memory.stat is slow to read.
         stat = dict(map(str.split, (self.limit.parent / "memory.stat").read_text().splitlines()))
         cached = sum(int(stat.get(name, 0)) for name in self.reclaimable)
-        return int(self.limit.read_text()) - int(self.usage.read_text()) + cached
+        return min(free + cached, at_most)
 
 
 @cache
@@ -53,7 +55,7 @@ def available_host_bytes(root: Path = Path("/")) -> int:
     available = int(psutil.virtual_memory().available)
     for group in _cgroups(root):
         with suppress(OSError, ValueError):  # A limit of "max" is none.
-            available = min(available, group.headroom())
+            available = group.headroom(available)
     return max(available, 0)
 
 

@@ -34,7 +34,9 @@ class Selection:
         return len(self.positions)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Selection) and hash(self) == hash(other))
+        if not isinstance(other, Selection) or len(self) != len(other):
+            return False
+        return self is other or hash(self) == hash(other)
 
     def __hash__(self) -> int:
         return self._digest
@@ -57,7 +59,8 @@ class Selection:
         """Narrow by a flag for each position."""
         if keep.all():
             return self
-        return Selection(self.positions[keep], self.extent, known_sorted=self.is_sorted)
+        positions = np.flatnonzero(keep) if self.is_everything else self.positions[keep]
+        return Selection(positions, self.extent, known_sorted=self.is_sorted)
 
     def holds(self, other: Selection) -> bool:
         """Say whether all of the other's positions are among these."""
@@ -81,12 +84,14 @@ class Selection:
 
     def mask(self) -> NDArray[np.bool_]:
         """Return which positions of the whole axis are selected."""
-        return self.spread(np.ones(len(self), bool), False)
+        whole = np.zeros(self.extent, bool)
+        whole[slice(None) if self.is_everything else self.positions] = True
+        return whole
 
     def spread(self, values: NDArray[Any], fill: Any) -> NDArray[Any]:
         """Return an array over the whole axis, with `values` at the selected positions."""
         whole = np.full(self.extent, fill, values.dtype)
-        whole[self.positions] = values
+        whole[slice(None) if self.is_everything else self.positions] = values
         return whole
 
     def ranks(self) -> NDArray[np.int32]:

@@ -143,7 +143,7 @@ def apply_filters(context: StepContext, filters: Sequence[Filter]) -> Outcome:
         among = kept[item.axis]
         if not item.is_query:
             passes = _evaluate_threshold(context, item, kept, outcome)
-            verdict = among.take(passes)
+            verdict = among.view(passes)
         else:
             verdict = evaluate_query(item, among)
             passes = among.spread(verdict, True)
@@ -164,7 +164,7 @@ def apply_filters(context: StepContext, filters: Sequence[Filter]) -> Outcome:
 def _narrow(kept: Kept, filters: Sequence[Filter]) -> Kept:
     for item in filters:
         among = kept[item.axis]
-        kept = kept.with_axis(item.axis, among.where(among.take(item.passes)))
+        kept = kept.with_axis(item.axis, among.where(among.view(item.passes)))
     return kept
 
 

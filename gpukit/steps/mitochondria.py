@@ -31,6 +31,8 @@ def find_mitochondrial(tables: Tables, n_vars: int) -> NDArray[np.bool_]:
 def _matches(names: Any) -> NDArray[np.bool_]:
     import pandas as pd
 
-    return np.array(
-        pd.Series(names).astype(str).str.match(_MITOCHONDRIAL, case=False, na=False), bool
-    )
+    text = pd.Series(names).astype(str)
+    # The pattern is slow, and few names need it.
+    marks = np.array(text.str.lower().str.contains("mt", regex=False, na=False), bool)
+    marks[marks] = text[marks].str.match(_MITOCHONDRIAL, case=False)
+    return marks

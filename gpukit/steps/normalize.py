@@ -67,14 +67,15 @@ class NormalizeTotal(Step):
         totals = self._totals(context, genes)
         context.require_counts(self.name)
         warn_unless_counts(self.name, context.counts.store.source, context.value_range())
-        of_kept = state.kept.obs.take(totals)
-        filled = of_kept[of_kept > 0]
-        if not len(filled):
+        has_counts, cells = totals > 0, state.kept.obs
+        if not len(filled := cells.where(cells.view(has_counts))):
             raise InputError("normalize_total has nothing to go by: no cell has any counts.")
-        if empty := len(of_kept) - len(filled):
+        if empty := len(cells) - len(filled):
             warn(f"{empty:,} cells have no counts, and stay zero.")
-        target = self.target_sum or float(np.median(filled))
-        factors = np.divide(target, totals, out=np.ones(len(totals)), where=totals > 0)
+        target = self.target_sum or float(np.median(filled.view(totals)))
+        with np.errstate(divide="ignore"):
+            factors = target / totals
+        factors[~has_counts] = 1
         _warn_if_genes_are_gone(state, genes, factors)
         results = {
             key: it

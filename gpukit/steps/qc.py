@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,7 +20,7 @@ from gpukit.steps.mitochondria import find_mitochondrial
 from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Sequence
+    from collections.abc import Callable, Hashable, Sequence
 
     from numpy.typing import NDArray
 
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from gpukit.engine.task import Workload
     from gpukit.steps.base import StepContext
     from gpukit.steps.state import Axis, State
+
+_PART_ROWS = 2**18
 
 
 @dataclass(kw_only=True)
@@ -73,16 +77,26 @@ class CalculateQcMetrics(Step):
         if unmeasured is not None:
             _warn_of_no_mitochondria(removed=bool(unmeasured.any()))
 
-        # Derived columns are computed side by side: at a million cells they outlast the pass.
-        columns: list[tuple[Axis, str, Hashable, Any]] = []
+        # Derived columns are filled side by side: at a million cells they outlast the pass.
+        parts: list[Callable[[], object]] = []
+
+        def derived(function: Callable[..., object], *inputs: NDArray[Any]) -> NDArray[Any]:
+            out = np.empty(len(inputs[0]))
+            for start in range(0, len(out), _PART_ROWS):
+                rows = slice(start, start + _PART_ROWS)
+                parts.append(partial(function, *(it[rows] for it in inputs), out=out[rows]))
+            return out
+
+        def put(axis: Axis, name: str, values: NDArray[Any], recipe: Hashable = "") -> None:
+            outcome.entries[axis, name], outcome.recipes[axis, name] = values, recipe
 
         def add(axis: Axis, name: str, values: NDArray[Any], recipe: Hashable = "") -> None:
-            columns.append((axis, name, recipe, lambda: values))
+            put(axis, name, values, recipe)
             if self.log1p:
-                columns.append((axis, f"log1p_{name}", recipe, lambda: np.log1p(values)))
+                put(axis, f"log1p_{name}", derived(np.log1p, values), recipe)
 
         def add_percent(name: str, part: NDArray[Any], recipe: Hashable = "") -> None:
-            columns.append(("obs", name, recipe, lambda: _percent(part, found.cells.total)))
+            put("obs", name, derived(_percent, part, found.cells.total), recipe)
 
         counts, genes = self.expr_type, self.var_type
         add("obs", f"n_{genes}_by_{counts}", found.cells.detected)
@@ -94,16 +108,11 @@ class CalculateQcMetrics(Step):
             add("obs", f"total_{counts}_{name}", sums, recipe)
             add_percent(f"pct_{counts}_{name}", sums, recipe)
         cells, detected = len(kept.obs), found.genes.detected
-        columns.append(("var", f"n_cells_by_{counts}", "", lambda: detected))
+        put("var", f"n_cells_by_{counts}", detected)
         add("var", f"mean_{counts}", found.genes.total / cells)
-        columns.append(
-            ("var", f"pct_dropout_by_{counts}", "", lambda: (1 - detected / cells) * 100)
-        )
+        put("var", f"pct_dropout_by_{counts}", (1 - detected / cells) * 100)
         add("var", f"total_{counts}", found.genes.total)
-
-        computed = map_threads(lambda column: column[3](), columns)
-        for (axis, name, recipe, _), values in zip(columns, computed, strict=True):
-            outcome.entries[axis, name], outcome.recipes[axis, name] = values, recipe
+        map_threads(operator.call, parts)
         return outcome
 
     def _gene_sets(self, context: StepContext, outcome: Outcome) -> dict[str, NDArray[np.bool_]]:
@@ -139,8 +148,7 @@ def _warn_of_no_mitochondria(*, removed: bool) -> None:
     )
 
 
-def _percent(part: NDArray[Any], whole: NDArray[Any]) -> NDArray[Any]:
+def _percent(part: NDArray[Any], whole: NDArray[Any], out: NDArray[Any]) -> None:
     with np.errstate(invalid="ignore"):
-        percent: NDArray[Any] = part / whole
-    percent *= 100
-    return percent
+        np.divide(part, whole, out=out)
+    out *= 100

@@ -11,6 +11,7 @@ from numcodecs import zstd
 from scipy import sparse
 
 import gpukit as gk
+from gpukit.dataset import columns
 from gpukit.io import strings
 from gpukit.io.arrays import stored_strings
 
@@ -23,9 +24,9 @@ def few_are_many(monkeypatch):
     monkeypatch.setattr(strings, "MANY", 4)
 
 
-def cells(names, **columns):
+def cells(names, **obs):
     matrix = sparse.csr_matrix(np.ones((len(names), 2), np.float32))
-    adata = ad.AnnData(matrix, pd.DataFrame(columns, pd.RangeIndex(len(names)).astype(str)))
+    adata = ad.AnnData(matrix, pd.DataFrame(obs, pd.RangeIndex(len(names)).astype(str)))
     adata.obs.index = pd.Index(names)
     return adata
 
@@ -149,3 +150,13 @@ def test_samples_with_a_repeated_name_get_their_own_as_an_ending(names):
     samples = {sample: cells(it) for sample, it in names.items()}
     ended = [f"{it}-{sample}" for sample, adata in samples.items() for it in adata.obs_names]
     pd.testing.assert_index_equal(gk.open(samples).obs_names, make_index_unique(pd.Index(ended)))
+
+
+@pytest.mark.parametrize("rows", [np.r_[3:900, 2000:5004:3], np.r_[4000:10:-2]])
+def test_rows_taken_side_by_side_are_those_that_pandas_takes(monkeypatch, rows):
+    monkeypatch.setattr(columns, "_LEAST_THREADED_ROWS", 100)
+    monkeypatch.setattr(columns, "thread_count", lambda: 5)
+    numbers = np.arange(len(NAMES))
+    kinds = {"text": NAMES, "number": numbers, "kind": pd.Categorical(numbers % 7)}
+    frame = pd.DataFrame(kinds, pd.Index(NAMES, name="barcode"))
+    pd.testing.assert_frame_equal(columns.take_rows(frame, rows), frame.take(rows))

@@ -105,3 +105,11 @@ def test_no_mitochondrial_genes_is_a_warning_and_not_zero_percent(backend):
         ds = gk.open(adata).calculate_qc_metrics()
     assert list(ds.obs["total_counts"]) == [3]
     assert not [name for name in ds.obs if name.endswith("_mt")]
+
+
+def test_columns_that_are_filled_in_parts_are_the_same(small, monkeypatch):
+    whole = gk.open(small).calculate_qc_metrics(percent_top=[5])
+    monkeypatch.setattr("gpukit.steps.qc._PART_ROWS", 7)
+    in_parts = gk.open(small).calculate_qc_metrics(percent_top=[5])
+    assert in_parts.obs.equals(whole.obs)
+    assert in_parts.var.equals(whole.var)
