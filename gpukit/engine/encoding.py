@@ -40,7 +40,7 @@ HOST_BYTES = 29
 _HOST = CpuBackend()
 
 
-class Encoder:
+class RunPacker:
     """Packs a matrix's entries from some place on.
 
     Runs go across cells, and so across shares. The entries before its first whole run stay in
@@ -78,7 +78,7 @@ class Encoder:
         """Return the matrix's last run, if that is not whole."""
         return self._pack_tail(self.entry)
 
-    def skip(self, other: Encoder) -> None:
+    def skip(self, other: RunPacker) -> None:
         """Pass over the whole runs of another, which counted its words from 0."""
         self.entry += other.entry - other.first_entry - len(other.head[0]) - len(other.tail[0])
         self.words = {stem: it + other.words[stem] for stem, it in self.words.items()}
@@ -120,12 +120,12 @@ def write_counts(
     starts = offsets[cells.positions.searchsorted(first_rows)].tolist()
     places: dict[int, Any] = {row: (it, None) for row, it in zip(first_rows, starts, strict=True)}
 
-    def encode(folder: Path | None) -> list[tuple[Encoder, BpcellsWriter | None]]:
+    def encode(folder: Path | None) -> list[tuple[RunPacker, BpcellsWriter | None]]:
         common = {"genes": genes, "dtype": writer.dtype, "batch": batch, "places": places}
         flushes = counts.place == CLUSTER
         return counts.each(_encode_share, cells, lengths, folder=folder, flushes=flushes, **common)
 
-    shares, whole = encode(writer.folder if len(places) == 1 else None), Encoder(writer.dtype)
+    shares, whole = encode(writer.folder if len(places) == 1 else None), RunPacker(writer.dtype)
     for row, (share, _) in zip(first_rows, shares, strict=True):
         writer.write(whole.add(*share.head))
         places[row] = share.first_entry, dict(whole.words)
@@ -143,7 +143,7 @@ def write_pieces(
 ) -> dict[str, Summary]:
     """Write SciPy's CSR matrices one under another. `lengths` are those of all their rows."""
     writer.create()
-    whole = Encoder(writer.dtype)
+    whole = RunPacker(writer.dtype)
 
     def write(piece: Any) -> None:
         writer.write(whole.add(piece.indices.astype(np.uint32), piece.data.astype(writer.dtype)))
@@ -160,9 +160,13 @@ def _float_dtype(counts: Counts) -> np.dtype[Any]:
 
 
 def _first_row(counts: Counts, folder: Path) -> int:
-    if not os.access(folder / "idxptr", os.W_OK):
-        raise GpukitError("Not all of them see its folder, or may write there.")
+    _require_access(folder)
     return counts.store.first_row
+
+
+def _require_access(folder: Path) -> None:
+    if not os.access(folder / "idxptr", os.W_OK):
+        raise GpukitError("The folder cannot be seen or written to from where the counts are.")
 
 
 def _offsets(lengths: NDArray[Any]) -> NDArray[np.int64]:
@@ -180,19 +184,20 @@ def _encode_share(
     places: dict[int, tuple[int, dict[str, int] | None]],
     folder: Path | None,
     flushes: bool,
-) -> tuple[Encoder, BpcellsWriter | None]:
+) -> tuple[RunPacker, BpcellsWriter | None]:
     """Without a folder, only count. Run again, it writes the same bytes to the same places."""
-    encoder = Encoder(dtype, *places[counts.store.first_row])
-    encoded = _encoded(counts, cells, genes, _offsets(cells.view(lengths)), encoder, batch)
+    packer = RunPacker(dtype, *places[counts.store.first_row])
+    encoded = _encoded(counts, cells, genes, _offsets(cells.view(lengths)), packer, batch)
     if folder is None:
         for _ in encoded:
             pass
-        return encoder, None
+        return packer, None
+    _require_access(folder)  # This worker may have taken over from a lost one.
     writer = BpcellsWriter(folder, dtype)
     _write_behind(writer.write, encoded)
     if flushes:  # The driver cannot flush what another machine holds.
         map_threads(flush, folder.iterdir(), "flush")
-    return encoder, writer
+    return packer, writer
 
 
 def _encoded(
@@ -200,20 +205,20 @@ def _encoded(
     cells: Selection,
     genes: Selection,
     offsets: NDArray[np.int64],
-    encoder: Encoder,
+    packer: RunPacker,
     batch: int,
 ) -> Iterator[list[Stretch]]:
     backend, done = counts.backend, 0
     size, of_gene = min(max(batch, len(genes)), int(offsets[-1])), backend.asarray(genes.ranks())
-    columns, values = (backend.xp.empty(RUN + size, it.dtype) for it in encoder.tail)
+    columns, values = (backend.xp.empty(RUN + size, it.dtype) for it in packer.tail)
     for block, rows in selected_rows(counts, cells):
         for span in split_rows(offsets, done, done + len(rows), batch):
             # Whole runs then begin at aligned addresses.
-            part = slice(encoder.entry % RUN, encoder.entry % RUN + span.entries)
+            part = slice(packer.entry % RUN, packer.entry % RUN + span.entries)
             starts = offsets[span.start : span.stop] - offsets[span.start] + part.start
             own, starts = rows[span.start - done : span.stop - done], starts.astype(np.int32)
             backend.kept_entries(block, own, of_gene, backend.asarray(starts), (columns, values))
-            yield encoder.add(columns[part], values[part], backend)
+            yield packer.add(columns[part], values[part], backend)
         done += len(rows)
 
 

@@ -95,4 +95,4 @@ def test_the_driver_writes_where_a_worker_cannot(client, deep, tmp_path, caplog)
     ):
         ds.write(path)
     assert "This process writes the counts" in caplog.text
-    assert "see its folder" in caplog.text
+    assert "cannot be seen" in caplog.text

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 from builders import to_logged
@@ -112,6 +113,25 @@ def test_a_full_disk_reported_late_is_named(older, small, tmp_path, kind, monkey
     with pytest.raises(gk.GpukitError, match=rf"out\.{kind}: No space left.*Free some"):
         gk.open(small).write(path, overwrite=True)
     assert snapshot(tmp_path) == before
+
+
+@posix_only
+def test_the_disk_starts_early_and_a_failure_then_is_not_lost(tmp_path, monkeypatch):
+    def fail_once(descriptor):
+        if not tried.is_set():
+            tried.set()
+            raise OSError(errno.EIO, "reported once")
+
+    def write():
+        with atomic.staged(tmp_path / "out", overwrite=False) as draft:
+            draft.write_bytes(bytes(2**20))
+            assert tried.wait(120)
+
+    tried = threading.Event()
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(OSError, match="reported once"):
+        write()
+    assert not list(tmp_path.iterdir())
 
 
 @both_formats
