@@ -1,6 +1,5 @@
 """Single-cell analysis on any GPU, or none."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gpukit import caches
@@ -13,6 +12,7 @@ from gpukit.errors import (
     MemoryBudgetError,
     VerificationError,
 )
+from gpukit.imports import import_large
 
 # Not lazy, since importing the module of this name would then hide the function.
 from gpukit.simulate import simulate
@@ -47,7 +47,7 @@ else:
     def __getattr__(name):
         if name not in _LAZY:
             raise AttributeError(f"module 'gpukit' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(_LAZY[name]), name)
+        globals()[name] = getattr(import_large(_LAZY[name]), name)
         return globals()[name]
 
     def __dir__():

@@ -36,6 +36,7 @@ from gpukit.device.host import measure_growth
 from gpukit.engine.dispatch import working_backend
 from gpukit.engine.session import engine_lock, held_host_bytes
 from gpukit.errors import DeviceError, GpukitError, InputError, warn
+from gpukit.imports import foreseeing
 from gpukit.steps.subset import Subset, resolve_positions
 from gpukit.steps.workflow import Workflow
 
@@ -203,7 +204,8 @@ class Dataset(
         """
         workflow = Workflow.of(locals())
         steps = workflow.steps()
-        with self._exclusive():
+        # On the CPU, PCA leaves a core free to import what Leiden and UMAP need.
+        with self._exclusive(), foreseeing("igraph", "scipy.optimize"):
             planning.check_batches(workflow, self._live.read())
             for step in planning.applicable(steps, self._live.read):
                 self._apply(step)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from gpukit import progress
 from gpukit.errors import InputError
+from gpukit.imports import import_large
 from gpukit.io import h5ad, loom, memory, zarr_store
 from gpukit.io.archives import is_archive
 from gpukit.io.bpcells import opening as bpcells
@@ -67,6 +68,7 @@ class _Input(NamedTuple):
 def open_source(source: object, **arguments: Any) -> Source:
     """Open one input or many; `Request` lists the arguments. The matrix is read when asked for."""
     request = Request(**arguments)
+    import_large("anndata")  # Every dataset needs it.
     samples = named_samples(source)
     if samples is None:
         found = _find_reader(source, request, "the AnnData")

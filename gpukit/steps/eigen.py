@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit.backends.cpu.eigen import top_eigenpairs
 from gpukit.engine.passes import adopt
 from gpukit.errors import InputError, warn
 
@@ -80,7 +81,8 @@ def _of_gram(
     scatter = _finite(float(gram.trace()) - cells * float(mean @ mean))
     if centre:
         gram -= backend.xp.outer(sums, sums / cells)
-    return Spectrum(*backend.top_eigenpairs(gram, count), mean, scatter)
+    solve = top_eigenpairs if backend.name == "cpu" else backend.top_eigenpairs
+    return Spectrum(*solve(gram, count), mean, scatter)
 
 
 def _finite(scatter: float) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from gpukit import progress
 from gpukit.backends.cpu.jit import kernel
 from gpukit.backends.protocol import Graph
+from gpukit.imports import import_large
 from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
@@ -86,9 +87,9 @@ def is_symmetric(graph: Graph) -> bool:
 
 def leiden(graph: Graph, resolution: float, iterations: int, seed: int) -> tuple[Any, float]:
     """Return each cell's cluster, and the modularity."""
-    import igraph
     from scipy import sparse
 
+    igraph = import_large("igraph")
     edges = sparse.triu(graph.as_csr().astype(np.float64), format="coo")
     edges.eliminate_zeros()
     edges.data[edges.row == edges.col] /= 2  # igraph counts a loop at both of its ends.
