@@ -160,3 +160,9 @@ def test_rows_taken_side_by_side_are_those_that_pandas_takes(monkeypatch, rows):
     kinds = {"text": NAMES, "number": numbers, "kind": pd.Categorical(numbers % 7)}
     frame = pd.DataFrame(kinds, pd.Index(NAMES, name="barcode"))
     pd.testing.assert_frame_equal(columns.take_rows(frame, rows), frame.take(rows))
+
+
+@pytest.mark.filterwarnings("error::gpukit.GpukitWarning")
+def test_samples_that_were_only_packed_join_without_a_warning(tmp_path):
+    gk.open(cells(["p", "q", "r"])).write(path := tmp_path / "a.gpukit")
+    assert list(gk.open({"a": path, "b": path}).obs_names[2:4]) == ["r-a", "p-b"]

@@ -59,12 +59,21 @@ def join_samples(samples: Mapping[str, Source], join: str) -> Source:
     return joined
 
 
+def _has_steps(source: Source) -> bool:
+    """Counts that were only packed have a record too, in which nothing would be lost."""
+    if not isinstance(record := source.uns.get("gpukit"), Mapping):
+        return record is not None
+    return not getattr(record.get("history"), "empty", False)
+
+
 def _left_out(sources: list[Source], joined: Source) -> Iterator[str]:
     by_cause: dict[str, list[str]] = {}
     for slot, cause in _CAUSES.items():
         for name in dict.fromkeys(name for it in sources for name in getattr(it, slot)):
+            place = f"{'layers' if slot == 'matrices' else slot}[{name!r}]"
+            if place == _RECORD and not any(map(_has_steps, sources)):
+                continue
             if name not in getattr(joined, slot):
-                place = f"{'layers' if slot == 'matrices' else slot}[{name!r}]"
                 is_shared = slot == "obsp" or all(name in getattr(it, slot) for it in sources)
                 why = cause if is_shared else "not in every sample"
                 why = "the steps that were saved with a sample" if place == _RECORD else why
