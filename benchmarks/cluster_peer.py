@@ -17,6 +17,7 @@ import zarr
 
 # As in the peer's own guide to Dask.
 PEER_CHUNK = 20_000
+WARM_UP_SECONDS = 120
 ZARR_PYTHON = zarr.config.get("codec_pipeline.path")
 ZARRS = "zarrs.ZarrsCodecPipeline"
 WAYS = {
@@ -100,7 +101,7 @@ def time_limit(seconds):
         raise OutOfTime
 
     signal.signal(signal.SIGALRM, expire)
-    signal.alarm(max(int(seconds), 1))
+    signal.alarm(seconds)
     try:
         yield
     finally:
@@ -110,17 +111,18 @@ def time_limit(seconds):
 def measure_peer(client, small, path, ours, variance, *, on_gpu, loader, seconds):
     """Run each way once, after a warm-up on the small store. Running out of time gives a bound.
 
-    `ours` is gpukit's time from packed counts.
+    `ours` is gpukit's time from packed counts, and `seconds` is for all ways together.
     """
     label, started = "peer's warm-up", None
     try:
         # The peer computes on the default client.
-        with time_limit(seconds), distributed.Client(client.scheduler.address):
+        with time_limit(WARM_UP_SECONDS), distributed.Client(client.scheduler.address):
             if on_gpu:
                 client.run(prepare_peer, loader)
             peer = import_peer(loader) if on_gpu else importlib.import_module("scanpy")
             say(f"   {label}")
             peer_to_pca(peer, small, keep_at_once=True)
+            signal.alarm(seconds)
             for label, (keep_at_once, pipeline) in WAYS.items():
                 if pipeline == ZARRS and not importlib.util.find_spec("zarrs"):
                     say(f"{label}: left out, as zarrs is not installed")

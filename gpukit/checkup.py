@@ -17,8 +17,7 @@ from gpukit.backends import selection
 from gpukit.config import settings
 from gpukit.device import hardware, packages
 from gpukit.device.host import available_host_bytes
-from gpukit.engine.cluster.attach import attached
-from gpukit.engine.cluster.meters import describe_workers
+from gpukit.engine.cluster.attach import attached, describe_workers
 from gpukit.engine.session import current_budget, engine_lock, held_host_bytes
 from gpukit.errors import GpukitWarning, VerificationError
 from gpukit.threads import thread_count

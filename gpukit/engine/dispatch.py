@@ -65,7 +65,6 @@ def dispatch(
         passes = ClusterPasses(name, store, placement, workers, need)
         with measure_growth() as growth:
             result = task.run(context_of(passes))
-    placement.chunk_size = passes.chunk_size or placement.chunk_size
     costs = tuple(passes.costs.values())
     device = max((it.peak_device_bytes for it in costs), default=0)
     host = max([result_bytes + growth.peak_bytes, *(it.peak_host_bytes for it in costs)])

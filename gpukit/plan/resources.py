@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpukit.backends.selection import current_backend, describe_backend
 from gpukit.config import settings
-from gpukit.engine.cluster.attach import attached
-from gpukit.engine.cluster.meters import describe_workers
+from gpukit.engine.cluster.attach import attached, describe_workers
 from gpukit.engine.session import current_budget
 from gpukit.errors import GpukitError
 

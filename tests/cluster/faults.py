@@ -102,15 +102,15 @@ def zero_frames(least_bytes, word=None):
     _patch(tcp, "to_frames", zeroed)
 
 
-class _DeviceArray:
+class DeviceArray:
     __cuda_array_interface__ = None
     is_sent_as_zeros = False
 
     def __init__(self, array):
-        self.array = array
+        self.array, self.size = array, array.size
 
     def __reduce__(self):
-        return _DeviceArray, (self.array * (not self.is_sent_as_zeros),)
+        return DeviceArray, (self.array * (not self.is_sent_as_zeros),)
 
     def get(self):
         return self.array
@@ -118,10 +118,10 @@ class _DeviceArray:
 
 def pretend_a_gpu(bad, dask_worker):
     """Have a GPU, for the tests on attaching. The bad worker sends its arrays as zeros."""
-    _patch(_DeviceArray, "is_sent_as_zeros", dask_worker.address == bad)
+    _patch(DeviceArray, "is_sent_as_zeros", dask_worker.address == bad)
     _patch(machines, "cuda_obstacle", lambda _: None)
-    _patch(machines, "_inspect_gpu", lambda: machines.WorkerGpu("a", "H100", {}, 1, 0))
-    sys.modules["gpukit.device.buffers"] = mock.Mock(on_device=_DeviceArray)
+    _patch(machines, "_inspect_gpu", lambda: machines.WorkerGpu("a", "H100", 1, 0))
+    sys.modules["gpukit.device.buffers"] = mock.Mock(on_device=DeviceArray)
     _patches.append(mock.Mock(stop=lambda: sys.modules.pop("gpukit.device.buffers")))
 
 
@@ -155,7 +155,8 @@ def forbid_reading():
 
 
 def forbid_pieces():
-    _patch(worker, "join_pieces", None)
+    open_share = worker.open_share
+    _patch(worker, "open_share", lambda *how: open_share(*how) if len(how) == 4 else None)
 
 
 def count_samples():

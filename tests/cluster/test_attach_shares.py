@@ -11,7 +11,7 @@ NODE = Machine("node", "job", 16, frozenset(range(16)), 100 * GB, 100 * GB, resi
 
 
 def card(identity, free=80 * GB, held=0, **pool):
-    return WorkerGpu(identity, "H100", {}, free, held, **pool)
+    return WorkerGpu(identity, "H100", free, held, **pool)
 
 
 def members(*changes, memory_limit=0):

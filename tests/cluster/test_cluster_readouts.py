@@ -6,12 +6,14 @@ import time
 
 import ipywidgets as widgets
 import pytest
+from faults import on_workers, zero_frames
 
 import gpukit as gk
 from gpukit.engine.budget import Budget
-from gpukit.engine.cluster import checks, meters
+from gpukit.engine.cluster import attach as attaching
 from gpukit.engine.cluster.attach import attached
 from gpukit.engine.cluster.budgets import Worker
+from gpukit.engine.cluster.machines import Machine, WorkerGpu
 from gpukit.engine.residency import Residency
 from gpukit.notebook.magics.parsing import run_command
 from gpukit.notebook.readouts.workers import workers_in_use, workers_table
@@ -53,8 +55,8 @@ def test_each_worker_is_shown_with_its_counts_until_they_are_released(
     assert [reading.counts for reading in workers_in_use().values()] == [0, 0]
 
 
-def test_the_doctor_tests_the_cluster_again(attach, backend, small, monkeypatch):
-    attach(2)
+def test_the_doctor_tests_the_cluster_again(attach, backend, small):
+    client = attach(2)
     ds = gk.open(small).calculate_qc_metrics()
     before, found = ds.residency, gk.doctor()
     assert found.ok, found
@@ -64,8 +66,8 @@ def test_the_doctor_tests_the_cluster_again(attach, backend, small, monkeypatch)
     assert ("device" in found.facts["transport"]) == (backend == "cuda")
     assert found.facts["passes"].endswith(f"right totals on {backend}")
 
-    monkeypatch.setattr(checks, "_digest", lambda _: "another digest")
-    ((problem, _),) = gk.doctor().problems
+    with on_workers(client, zero_frames, 2**16):
+        ((problem, _),) = gk.doctor().problems
     assert 'protocol="tcp"' in problem
 
 
@@ -76,14 +78,14 @@ def test_a_stuck_worker_holds_up_no_display(attach, cpu, monkeypatch, tmp_path):
 
     client = attach(2)
     stuck, free = attached().workers()
-    monkeypatch.setattr(meters, "_PATIENCE_SECONDS", 2.0)
+    monkeypatch.setattr(attaching, "_DISPLAY_SECONDS", 2.0)
     client.run(stick, tmp_path / "go", workers=[stuck.address], wait=False)
     try:
         readings = workers_in_use()
     finally:
         (tmp_path / "go").touch()
     assert readings[stuck] is None
-    assert readings[free].host > 0
+    assert readings[free].resident > 0
     assert "no answer" in repr(workers_table(readings))
 
 
@@ -103,7 +105,9 @@ def test_an_empty_or_closed_cluster_is_described(new_cluster, cpu, small, capsys
 
 def test_names_stay_text():
     worker = Worker("tcp://a", "<b>name", "<b>host", "cuda", Budget(9, 9), 1, {}, "H100")
-    readings = {worker: meters.WorkerMemory(1, 2, 3)}
+    readings = {
+        worker: Machine("<b>host", "", 1, frozenset(), 9, 9, 2, 1, WorkerGpu("a", "H100", 9, 1))
+    }
     panel = workers_html(readings, Residency("disk", 0, 0))
     for markup in (panel, workers_table(readings)._repr_html_()):
         assert "<b>" not in markup

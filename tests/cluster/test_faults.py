@@ -2,9 +2,11 @@
 
 import _thread
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 from unittest import mock
 
 import faults
@@ -17,8 +19,10 @@ from faults import eventually, on_workers
 
 import gpukit as gk
 from gpukit import progress
+from gpukit.backends.protocol import Graph
 from gpukit.engine.cluster import attach as attaching
-from gpukit.engine.cluster import checks, checksums, tasks, worker
+from gpukit.engine.cluster import checks, checksums, passes, worker
+from gpukit.engine.sums import Totals
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -82,11 +86,25 @@ def test_ranking_survives_its_worker_and_notices_zeroed_entries(client, client_o
 
 def test_the_values_that_are_ranked_bypass_the_driver(client, simulated):
     def bytes_received(method):
-        with mock.patch.object(tasks, "unpack", wraps=tasks.unpack) as unpack:
+        with mock.patch.object(passes, "unpack", wraps=passes.unpack) as unpack:
             to_logged(simulated).rank_genes_groups("sample", method=method)
         return sum(frame.nbytes for call in unpack.call_args_list for frame in call.args[0])
 
     assert 0 < bytes_received("wilcoxon") - bytes_received("t-test") < simulated.X.nnz
+
+
+def test_a_list_of_workers_that_comes_back_empty_is_asked_for_again(client):
+    with mock.patch.object(client, "scheduler_info", wraps=client.scheduler_info) as asking:
+        asking.side_effect = chain([{"workers": {}}], repeat(mock.DEFAULT))
+        assert len(attaching.attached().workers(wait=False)) == 2
+
+
+def test_device_arrays_are_fetched_out_of_any_result():
+    backend = mock.Mock(to_host=lambda it: it.get())
+    backend.xp.ndarray, array = faults.DeviceArray, faults.DeviceArray(np.arange(3))
+    found = worker._on_host(backend, ({1: [array]}, Graph(array, array, array), Totals(array, 0)))
+    assert b"DeviceArray" not in pickle.dumps(found)
+    assert found[0][1][0] is found[1].weights is found[2].detected is array.get()
 
 
 def test_a_paused_worker_is_done_without(client, small):
@@ -190,10 +208,17 @@ def test_a_value_is_unpacked_only_whole_and_under_its_label():
         [*head, large[:-8], other],
         None,
     ):
-        with pytest.raises(checksums.DamagedError):
+        with pytest.raises(checks.DamagedError):
             checksums.unpack(frames, "one")
-    with pytest.raises(checksums.DamagedError):
+    with pytest.raises(checks.DamagedError):
         checksums.unpack(whole, "another")
+
+
+def test_a_large_array_travels_in_parts_that_dask_does_not_cut():
+    value = np.arange(9_000_001.0).reshape(-1, 1)
+    frames = checksums.pack(value, "one")
+    assert max(map(len, frames)) < 2**26 < value.nbytes
+    assert_identical(checksums.unpack(frames, "one"), value)
 
 
 class Cancelled(BaseException):

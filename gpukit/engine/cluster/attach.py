@@ -4,13 +4,16 @@ import asyncio
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from natsort import natsorted
 
+from gpukit.backends.selection import describe_backend
 from gpukit.config import settings
 from gpukit.engine.cluster import budgets, checks, worker
-from gpukit.engine.cluster.machines import Machine
+from gpukit.engine.cluster.machines import Machine, inspect
 from gpukit.engine.residency import Residency
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
@@ -21,6 +24,8 @@ HOW_TO_GET_DASK = "Install gpukit with its 'dask' extra, as in: pip install 'gpu
 WAIT_SECONDS = 20.0
 #: The scheduler learns of a death at about the same time as the driver.
 NOTICE_SECONDS = 1.0
+# A display waits no longer for a worker that is stuck.
+_DISPLAY_SECONDS = 3.0
 _TO_DETACH = "or set gk.settings.client = None to work in this process."
 
 
@@ -37,17 +42,15 @@ class AttachedCluster:
         #: By address and folder, since a new process at an old address has a new folder.
         self._tested: dict[tuple[str, str], Machine] = {}
         self._free: budgets.FreeMemory = {}
-        self._warned: set[str] = set()
-        self._tried_gpus, self._lock = False, threading.RLock()
+        self._tried_gpus, self._lock, self._warn_once = False, threading.RLock(), cache(warn)
         client.subscribe_topic(self.topic, lambda event: self.progress.update([event[1]]))
 
     def workers(self, *, wait: bool = True) -> list[budgets.Worker]:
         """Return the running workers by name. With `wait=False`, there may be none."""
         found = self._refresh() or (self._wait_for_one() if wait else [])
         workers, remarks = budgets.choose_workers(self._free, found)
-        for remark in sorted(set(remarks) - self._warned):
-            self._warned.add(remark)
-            warn(remark)
+        for remark in remarks:
+            self._warn_once(remark)
         return workers
 
     def test_again(self) -> list[budgets.Worker]:
@@ -55,6 +58,13 @@ class AttachedCluster:
         with self._lock:
             self._tested = {}
             return self.workers(wait=False)
+
+    def machines(self) -> dict[budgets.Worker, Machine | None]:
+        """Ask each worker what it holds now. None stands for one that does not answer."""
+        workers = {it.address: it for it in self.workers(wait=False)}
+        call = inspect, any(it.gpu for it in workers.values())
+        found = checks.ask(self.client, asyncio.to_thread, workers, *call, seconds=_DISPLAY_SECONDS)
+        return {workers[at]: it if isinstance(it, Machine) else None for at, it in found.items()}
 
     def listing(self) -> dict[str, dict[str, Any]]:
         """Return what the scheduler says of each worker, by its address."""
@@ -64,7 +74,9 @@ class AttachedCluster:
                 f"gk.start_dask(), {_TO_DETACH}"
             )
         try:
-            return dict(self.client.scheduler_info(n_workers=-1)["workers"])
+            # In Dask 2026.7 the client's own polling may replace an answer by an empty one.
+            answers = (self.client.scheduler_info(n_workers=-1)["workers"] for _ in range(3))
+            return dict(next(filter(None, answers), {}))
         except Exception as error:  # A transport that damages every message fails here first.
             what = f"The scheduler's list of workers could not be decoded: {error!r:.200}"
             raise checks.mismatch(what, [f"all of {self.client.scheduler.address}"]) from error
@@ -86,7 +98,8 @@ class AttachedCluster:
     def _refresh(self) -> list[Machine]:
         """Return what the workers found, after testing them if any is new."""
         with self._lock:
-            while listed := {at: it for at, it in self.listing().items() if is_running(it)}:
+            # A worker that is paused or retiring starts no task.
+            while listed := {a: w for a, w in self.listing().items() if w["status"] == "running"}:
                 names = {at: (at, it["local_directory"]) for at, it in listed.items()}
                 wants_gpu, known = settings.backend != "cpu", set(names.values())
                 if known <= self._tested.keys() and self._tried_gpus >= wants_gpu:
@@ -106,21 +119,15 @@ class AttachedCluster:
         return []
 
 
-def is_running(listed: dict[str, Any]) -> bool:
-    """A worker that is paused or retiring starts no task."""
-    return bool(listed["status"] == "running")
-
-
 def attach(client: Any) -> None:
     """Test a client's cluster, and raise unless steps can be trusted to it."""
     distributed = sys.modules.get("distributed")
-    if distributed is None or not isinstance(client, distributed.Client):
+    if distributed is None or not isinstance(client, distributed.Client) or client.asynchronous:
         raise InputError(
-            f"settings.client must be a distributed.Client or None, not {client!r}. "
-            f"Give Client(cluster), or call gk.start_dask(). No Dask yet? {HOW_TO_GET_DASK}"
+            f"settings.client must be a distributed.Client or None, not {client!r}. Call "
+            "gk.start_dask(), or give Client(cluster) without asynchronous=True. "
+            f"No Dask yet? {HOW_TO_GET_DASK}"
         )
-    if client.asynchronous:
-        raise InputError("settings.client cannot be asynchronous. Leave out asynchronous=True.")
     if not hasattr(client, "_gpukit"):  # Kept on its client, so that the two live equally long.
         client._gpukit = AttachedCluster(client)
     with engine_lock:
@@ -134,6 +141,25 @@ def attach(client: Any) -> None:
 def attached() -> AttachedCluster | None:
     """Return the cluster of `settings.client`; None when steps run in this process."""
     return getattr(settings.client, "_gpukit", None)
+
+
+def describe_workers(workers: Sequence[budgets.Worker]) -> str:
+    """Say in a phrase how many workers there are, and what they compute on."""
+    cards = ", ".join(sorted({it.gpu for it in workers if it.gpu}))
+    kind = f"cuda, {cards}" if cards else "cpu"
+    protocol = checks.protocol_of([it.address for it in workers])
+    return f"{len(workers)} Dask worker{'s' * (len(workers) > 1)} over {protocol} ({kind})"
+
+
+def describe_engine() -> str:
+    """Say where the next step will run, in this process or on a cluster."""
+    if (cluster := attached()) is None:
+        return describe_backend()
+    try:
+        workers = cluster.workers(wait=False)
+    except GpukitError as error:
+        return f"a Dask cluster that cannot be used ({str(error).rstrip('.')})"
+    return describe_workers(workers) if workers else "Dask, with no worker yet"
 
 
 async def _running_loop() -> asyncio.AbstractEventLoop:

@@ -72,10 +72,9 @@ def check_workers(client: Any, listed: Mapping[str, Any], wants_gpu: bool) -> li
             "Each Dask worker needs a process of its own, and these are threads. "
             "Start the cluster with processes=True, or with gk.start_dask()."
         )
-    found = _describe(client, inspect, listed, wants_gpu)
-    gpus = {at: it.gpu.versions for at, it in found.items() if it.gpu}
-    if first := next(iter(gpus), None):
-        _require_same(gpus[first], first, gpus)
+    found = _describe(client, asyncio.to_thread, listed, inspect, wants_gpu)
+    if gpus := {at: versions[at] for at, it in found.items() if it.gpu}:
+        _require_same({"CuPy and RMM": gpus[min(gpus)]["CuPy and RMM"]}, min(gpus), gpus)
     _check_links(client, [*listed], [*gpus])
     return [
         found[at]._replace(address=at, name=str(it["name"]), memory_limit=it["memory_limit"])
@@ -141,11 +140,10 @@ async def _echo(client: Any, place: str, to: str) -> None:
 
         known = list(map(on_device, known))
     sent = await client.scatter({key: known}, workers=[to])
-    verb, digest = "arrived", (await client.run(_digest_of_key, key, workers=[to]))[to]
-    if digest == expected:
-        verb, digest = "came back", _digest(await shielded(sent[key]))
-    if digest != expected:
-        raise DamagedError(f"{verb} {'as zeros' if digest == 'zeros' else 'changed'}")
+    found = await client.run(lambda dask_worker: _digest(dask_worker.data[key]), workers=[to])
+    for verb, digest in ("arrived", found[to]), ("came back", _digest(await shielded(sent[key]))):
+        if digest != expected:
+            raise DamagedError(f"{verb} {'as zeros' if digest == 'zeros' else 'changed'}")
 
 
 def _for_each(client: Any, call: Callable[[str], Any], to: Collection[str], seconds: float) -> Any:
@@ -154,10 +152,6 @@ def _for_each(client: Any, call: Callable[[str], Any], to: Collection[str], seco
         return await asyncio.gather(*calls, return_exceptions=True)
 
     return dict(zip(to, client.sync(call_all), strict=True))
-
-
-def _digest_of_key(key: str, dask_worker: Any) -> str:
-    return _digest(dask_worker.data[key])
 
 
 def _digest(arrays: Sequence[Any]) -> str:

@@ -1,6 +1,5 @@
 """What a worker's process runs, and what it finds on its machine. Sizes are bytes."""
 
-import asyncio
 import os
 import socket
 import sys
@@ -16,7 +15,9 @@ import xxhash
 from gpukit.backends.selection import cuda_obstacle
 from gpukit.device.hardware import find_gpus
 from gpukit.device.host import available_host_bytes
+from gpukit.device.packages import installed_packages
 from gpukit.engine.session import held_host_bytes
+from gpukit.engine.store import stores
 
 #: dask-cuda and Slurm both make a worker's own GPU its first.
 DEVICE = 0
@@ -30,7 +31,6 @@ class WorkerGpu(NamedTuple):
 
     identity: str
     name: str
-    versions: dict[str, str]
     free: int
     held: int
     pool: int = 0
@@ -53,6 +53,8 @@ class Machine(NamedTuple):
     #: Why it has no GPU, if one was asked for.
     obstacle: str | None = None
     sees_gpu: bool = False
+    #: The blocks on the host and on the GPU.
+    counts: int = 0
     #: As the scheduler lists it.
     address: str = ""
     name: str = ""
@@ -69,22 +71,17 @@ def own_versions() -> dict[str, str]:
         if is_source and parts[0] not in _NEVER_ON_WORKERS:
             digest.update(package.joinpath(*parts).read_bytes().replace(b"\r\n", b"\n"))
     versions = {"Python": "{}.{}".format(*sys.version_info), "gpukit's source": digest.hexdigest()}
-    for name in _LIBRARIES:
-        versions[name] = next((it.version for it in metadata.distributions(name=name)), "unknown")
-    return versions
+    return versions | {name: metadata.version(name) for name in _LIBRARIES}
 
 
 def introduce() -> dict[str, str]:
     """Answer in types that any version can read."""
-    return {**own_versions(), "process": f"{os.getpid()} {_PROCESS}"}
+    cuda = {name.partition("-")[0]: it for name, it in installed_packages().items()}
+    return {**own_versions(), "CuPy and RMM": str(cuda), "process": f"{os.getpid()} {_PROCESS}"}
 
 
-async def inspect(wants_gpu: bool) -> Machine:
-    """Look around off the event loop, since trying a GPU takes seconds."""
-    return await asyncio.to_thread(_inspect, wants_gpu)
-
-
-def _inspect(wants_gpu: bool) -> Machine:
+def inspect(wants_gpu: bool) -> Machine:
+    """Look around. Trying a GPU takes seconds the first time, so keep this off the event loop."""
     import joblib
 
     obstacle = cuda_obstacle(DEVICE) if wants_gpu else None
@@ -101,16 +98,16 @@ def _inspect(wants_gpu: bool) -> Machine:
         free_in_group=available_host_bytes(),
         resident=int(psutil.Process().memory_info().rss),
         held=held_host_bytes(0),
+        counts=sum(store.device.nbytes + store.host.nbytes for store in list(stores)),
     )
 
 
 def _inspect_gpu() -> WorkerGpu:
     from gpukit.backends.cuda.backend import cuda_backend
-    from gpukit.device import buffers, packages
+    from gpukit.device import buffers
 
-    backend, installed = cuda_backend(DEVICE), packages.installed_packages()
-    versions = {name.partition("-")[0]: version for name, version in installed.items()}
-    held = backend.memory.reserved_bytes() or backend.memory.used_bytes
+    backend = cuda_backend(DEVICE)
+    held = max(backend.memory.reserved_bytes(), backend.memory.used_bytes)
     identity, free = buffers.identity(DEVICE), buffers.free_bytes(DEVICE)
     pool = buffers.users_pool_bytes(DEVICE), buffers.cupy_uses_rmm()
-    return WorkerGpu(identity, backend.card.name, versions, free, held, *pool)
+    return WorkerGpu(identity, backend.card.name, free, held, *pool)

@@ -1,7 +1,7 @@
 """Which worker has which rows of a source."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -19,8 +19,8 @@ class Share:
     start: int
     stop: int
     worker: Worker
-    #: Of the task that opened it. The worker frees the rows when Dask releases that task.
-    future: Any = None
+    #: The reply of the task that opened it. The worker frees the rows when that is dropped.
+    opened: Any = None
 
 
 class Placement:
@@ -34,7 +34,7 @@ class Placement:
         self.digests: dict[object, int] = {}
         #: The settings that the remembered results were computed under.
         self.computed_under: object = None
-        #: The most cells in a worker's block, in the last step that made a pass.
+        #: The most cells in a worker's block, in the last pass.
         self.chunk_size = 0
 
     def cut_for(self, workers: Sequence[Worker]) -> None:
@@ -43,26 +43,23 @@ class Placement:
             self.release()
             ends = pairwise(self._n_obs * number // count for number in range(count + 1))
             self.shares = [Share(*rows, it) for rows, it in zip(ends, workers, strict=False)]
-        self.assign(workers, range(len(self.shares)))
+        self.assign(workers)
 
-    def assign(self, workers: Sequence[Worker], numbers: Collection[int]) -> None:
-        """Move these shares from workers that are gone, or that have two more than another."""
+    def assign(self, workers: Sequence[Worker]) -> None:
+        """Move shares from workers that are gone, or that have two more than another."""
         by_address = {it.address: it for it in workers}
-        for number in numbers:
-            load = Counter(share.worker.address for share in self.shares)
-            share, idlest = self.shares[number], by_address[min(by_address, key=load.__getitem__)]
-            holder = by_address.get(share.worker.address)
-            if holder and load[holder.address] <= load[idlest.address] + 1:
-                share.worker = holder
-            else:
-                self._free([share] if holder else [])
-                share.worker, share.future = idlest, None
+        for share in self.shares:
+            load, at = Counter(it.worker.address for it in self.shares), share.worker.address
+            idlest = min(by_address, key=load.__getitem__)
+            if at not in by_address or load[at] > load[idlest] + 1:
+                at, share.opened = idlest, None
+            share.worker = by_address[at]
 
     def held(self, share: Share) -> Residency | None:
         """Say where a share's blocks were at its worker's last reply, unless Dask has lost it."""
-        if share.future is None or share.future.status != "finished":
+        if not share.opened or share.opened.future.status != "finished":
             return None
-        return self.cluster.held.get(share.worker.address, {}).get(share.future.key)
+        return self.cluster.held[share.worker.address].get(share.opened.future.key)
 
     def residency(self) -> Residency | None:
         """Say where the blocks are. None if no worker has any."""
@@ -77,16 +74,12 @@ class Placement:
         return Residency(*_total(workers), workers)
 
     def release(self) -> None:
-        """Free all shares. Those that are opened next are cut for the workers of that time."""
-        self._free(self.shares)
-        self.shares = []
-
-    def _free(self, shares: Sequence[Share]) -> None:
-        """Wait for it, since what comes next may need the memory."""
-        if shares and (client := self.cluster.client).status == "running":
-            keys = [it.future.key for it in shares if it.future is not None]
+        """Free all shares, and wait for it, since what comes next may need the memory."""
+        if self.shares and (client := self.cluster.client).status == "running":
+            keys = [it.opened.future.key for it in self.shares if it.opened]
             listed = self.cluster.held.keys() & client.nthreads().keys()
             checks.ask(client, worker.free, listed, keys, seconds=10)
+        self.shares = []
 
 
 def _total(parts: Sequence[Residency | WorkerResidency]) -> tuple[Place, int, int]:

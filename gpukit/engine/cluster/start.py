@@ -53,10 +53,9 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
                 return client
         _stop_earlier()
         # A task brings its own threads, and gpukit's budgets stand in for Dask's memory limit.
-        given: dict[str, Any] = {"n_workers": n_workers, "threads_per_worker": 1, "memory_limit": 0}
-        if not on_gpus:
-            given["n_workers"] = n_workers or max(thread_count() // _CORES_A_CPU_WORKER, 1)
-            given["processes"] = True
+        given: dict[str, Any] = {"threads_per_worker": 1, "memory_limit": 0, "processes": True}
+        on_cpu = max(thread_count() // _CORES_A_CPU_WORKER, 1)
+        given["n_workers"] = n_workers or (None if on_gpus else on_cpu)
         if "interface" not in options:
             given["host"] = "127.0.0.1"
         if not options.get("security") and not any(it.startswith("enable_") for it in options):

@@ -1,6 +1,7 @@
 """On a worker: the tasks, and what they keep. One thread does the work, through `execute`."""
 
 import asyncio
+import itertools
 import pickle
 import sys
 import traceback
@@ -8,11 +9,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
-from contextvars import copy_context
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from gpukit.backends.protocol import Backend
 from gpukit.blocks import ValueRange
 from gpukit.config import settings
 from gpukit.engine.budget import Footprint
-from gpukit.engine.cluster import chunks
-from gpukit.engine.cluster.checksums import Frames, pack, unpack
+from gpukit.engine.cluster.checksums import Frames, fetch_chunk, pack, unpack
 from gpukit.engine.pipeline import Counts
 from gpukit.engine.residency import Residency
 from gpukit.engine.session import Cost, execute
@@ -37,11 +36,11 @@ _thread = ThreadPoolExecutor(1, "gpukit-work")
 #: Results that stay in this process, by their task's key. Dask would move them, or spill them.
 _kept: dict[str, Any] = {}
 _cancelled: set[str] = set()
-lazy.Remote.fetch = chunks.fetch
+lazy.Remote.fetch = fetch_chunk
 
 
-class NotHeldError(Exception):
-    """The worker lacks what the driver took it to have."""
+class LostError(Exception):
+    """Workers are gone, or lack what the driver took them to have. It may name their addresses."""
 
 
 @dataclass
@@ -51,7 +50,7 @@ class Reply:
     value: Any = None
     cost: Cost | None = None
     #: Of a share that was read whole: its entries, their bytes and their values.
-    contents: tuple[int, int, ValueRange] | None = None
+    contents: tuple[int, float, ValueRange] | None = None
     #: Hashes of how that was cut into blocks, and of what those held.
     cut: int = 0
     digest: int = 0
@@ -64,11 +63,11 @@ class Reply:
     future: Any = None
 
 
-def run(key: str, topic: str, order: Frames, *inputs: Frames) -> Frames:
+def run(key: str, topic: str, order: Frames, *sent: Frames) -> Frames:
     """Be the task of an order: wait for its work, and publish how far that is."""
     from distributed import get_worker, rejoin, secede
 
-    lazy.Remote.fetch, done = partial(chunks.fetch, worker=get_worker()), 0.0
+    lazy.Remote.fetch, done = partial(fetch_chunk, worker=get_worker()), 0.0
 
     def watch(_activity: str, units: int, total: int) -> None:
         nonlocal done
@@ -78,17 +77,16 @@ def run(key: str, topic: str, order: Frames, *inputs: Frames) -> Frames:
 
     # Dask retires no worker with such a task, and can compute the chunks that this one waits for.
     secede()
-    with progress.watched_by(watch):
-        work = _thread.submit(copy_context().run, _answer, key, order, inputs)
+    work = _thread.submit(progress.watched_by(watch)(_answer), key, order, sent)
     while not wait([work], _PROGRESS_SECONDS).done:
         get_worker().log_event(topic, (key, done))
     rejoin()  # Or the next task would get a new thread, and a new row in the dashboard.
     return work.result()
 
 
-def hand_over(key: str, label: str, _reply: Frames) -> Frames:
+def hand_over(key: str, _reply: Frames) -> Frames:
     """Be the task that gives a kept result to Dask, for another worker."""
-    return pack(_held(key), label)
+    return pack([it for it in _kept.copy().items() if it[0] == key], "input")
 
 
 def plugin() -> Any:
@@ -109,71 +107,63 @@ def plugin() -> Any:
 def note_release(key: str, state: str) -> None:
     """Stop the work of a task that Dask has released, or free what it kept."""
     (_cancelled.add if state in {"executing", "long-running"} else _cancelled.discard)(key)
-    if isinstance(_kept.get(key), Store):
-        _thread.submit(_free, [key])
-    else:
-        _kept.pop(key, None)
+    if key in _kept:
+        _thread.submit(_kept.pop, key, None)
 
 
 async def free(keys: Sequence[str]) -> None:
     """Free these shares, and what the allocator keeps in reserve."""
-    await asyncio.wrap_future(_thread.submit(_free, keys))
+    for store in filter(None, [*(_kept.pop(key, None) for key in keys), _no_rows()]):
+        await asyncio.wrap_future(_thread.submit(store.release))
 
 
-def open_share(kind: type[Store], label: str, start: int, opener: Callable[[int], Any]) -> Reply:
-    """Open a share where it is stored."""
+def open_share(kind: type[Store], label: str, start: int, opener: Work, *pieces: Any) -> Reply:
+    """Open a share from the pieces that were sent or, without any, where it is stored."""
     try:
         with warnings.catch_warnings(action="ignore"):  # The driver gave them when it opened it.
-            source: Any = SimpleNamespace(label=label, matrix=opener(settings.host_budget or 0))
+            matrix = opener(list(pieces)) if pieces else opener(settings.host_budget)
     except InputError as error:
         raise InputError(
             f"{str(error).rstrip('.')}. Each worker reads its own rows, so all must see "
             f"{label} as the driver does, under the same path. Put it on a shared file "
             "system, or open an AnnData that is in memory, whose rows are sent."
         ) from None
-    return Reply(kind(source, start))
+    return Reply(kind(cast("Any", SimpleNamespace(label=label, matrix=matrix)), start))
 
 
-def join_pieces(join: Work, keys: Sequence[str], _host_bytes: int) -> Any:
-    """Be the opener of a share whose rows were sent."""
-    return join(list(map(_held, keys)))
-
-
-def run_on_share(key: str, name: str, need: Footprint, work: Work, given: Sequence[Any]) -> Reply:
+def run_on_share(name: str, need: Footprint, work: Work, given: Any, store: Store) -> Reply:
     """Call `work(counts, *given)` on a share's blocks."""
-    store = _held(key)
     reply = Reply(*execute(name, store, need, 0, lambda it: _on_host(it.backend, work(it, *given))))
     if store.values and len(store.receipts) == len(spans := store.spans()):
-        receipts = [store.receipts[number] for number in range(len(spans))]
-        cuts = [(span, it.layout.dtype.itemsize) for span, it in zip(spans, receipts, strict=True)]
-        stored = sum(span.entries * size for span, size in cuts)
-        reply.contents = sum(span.entries for span in spans), stored, store.values
-        reply.cut, reply.digest = hash(tuple(cuts)), hash(tuple(it.checksum for it in receipts))
+        size, receipts = store.size, [store.receipts[number] for number in range(len(spans))]
+        reply.contents = size.entries, size.entries * size.entry_bytes, store.values
+        reply.cut = hash((*spans, *(it.layout.dtype.itemsize for it in receipts)))
+        reply.digest = hash(tuple(it.checksum for it in receipts))
     return reply
 
 
 def run_on_backend(name: str, need: Footprint, work: Work, *given: Any) -> Reply:
     """Call `work(backend, *given)`, after evicting the blocks that are in its way."""
-    began = False
+    tries = itertools.count()
 
     def attempt(counts: Counts) -> Any:
-        nonlocal began
-        if began and counts.backend_name == "cpu":  # There, the arguments were worked on in place.
+        if next(tries) and counts.backend_name == "cpu":  # The first changed its arguments.
             raise MemoryBudgetError(f"{name} ran out of host memory. Other work may have taken it.")
-        began = True
         return _on_host(counts.backend, work(counts.backend, *given))
 
     return Reply(*execute(name, _no_rows(), replace(need, reads_counts=False), 0, attempt))
 
 
-def _answer(key: str, frames: Frames, inputs: Sequence[Frames]) -> Frames:
+def _answer(key: str, frames: Frames, sent: Sequence[Frames]) -> Frames:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GpukitWarning)
         try:
-            work, worker, keep = unpack(frames, key)
-            given = [unpack(it, f"input {n} of {key}") for n, it in enumerate(inputs)]
+            work, worker, keep, keys = unpack(frames, key)
+            at_hand = _kept | dict(pair for it in sent for pair in unpack(it, "input"))
+            if set(keys) - at_hand.keys():
+                raise LostError
             with settings.override(**worker.settings), _limit_threads(worker.threads):
-                reply: Reply = work(given) if given else work()
+                reply: Reply = work(*map(at_hand.get, keys))
             if keep:
                 _kept[key], reply.value = reply.value, None
         except (Exception, asyncio.CancelledError) as error:
@@ -200,34 +190,24 @@ def _limit_threads(count: int) -> Any:
     return libraries.select(filepath=greedy).limit(limits=count)
 
 
-def _held(key: str) -> Any:
-    if key not in _kept:
-        raise NotHeldError
-    return _kept[key]
-
-
-def _free(keys: Sequence[str]) -> None:
-    for store in filter(None, [*(_kept.pop(key, None) for key in keys), _no_rows()]):
-        store.release()
-
-
 @cache
-def _no_rows() -> Store:
+def _no_rows() -> Any:
     """Return a store of one empty cell, to which the real ones give way as to any other."""
     piece = np.zeros(2, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)
-    source: Any = SimpleNamespace(label="no rows", matrix=carried.carried_matrix("", 1, [piece]))
-    return Store(source)
+    return open_share(Store, "no rows", 0, partial(carried.carried_matrix, "", 1), piece).value
 
 
 def _on_host(backend: Backend, value: Any) -> Any:
     """Fetch the backend's arrays out of a result, so that the driver needs no GPU."""
     if isinstance(value, backend.xp.ndarray):
         return backend.to_host(value) if value.size else np.empty(value.shape, value.dtype)
-    if type(value) in {list, tuple}:
-        return type(value)(_on_host(backend, item) for item in value)
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(_on_host(backend, item) for item in value)
+    if isinstance(value, dict):
+        return {key: _on_host(backend, item) for key, item in value.items()}
     if is_dataclass(value) and not isinstance(value, type):
-        parts = {it.name: _on_host(backend, getattr(value, it.name)) for it in fields(value)}
-        return replace(value, **parts)
+        parts = {it.name: getattr(value, it.name) for it in fields(value)}
+        return replace(value, **_on_host(backend, parts))
     return value
 
 

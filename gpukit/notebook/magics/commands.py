@@ -11,7 +11,7 @@ from IPython.display import display
 from gpukit import checkup
 from gpukit.config import settings
 from gpukit.dataset import Dataset, events, open
-from gpukit.engine.cluster.meters import describe_engine
+from gpukit.engine.cluster.attach import describe_engine
 from gpukit.engine.residency import Residency
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores

@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from gpukit.dataset import Dataset
-from gpukit.engine.cluster.meters import describe_engine
+from gpukit.engine.cluster.attach import describe_engine
 from gpukit.notebook.widgets import parts
 from gpukit.notebook.widgets.annotate import AnnotatePanel
 from gpukit.notebook.widgets.code import CodeBox

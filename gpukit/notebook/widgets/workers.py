@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from html import escape
 
 from gpukit.engine.cluster.budgets import Worker
-from gpukit.engine.cluster.meters import WorkerMemory
+from gpukit.engine.cluster.machines import Machine
 from gpukit.engine.residency import Residency
 from gpukit.notebook.widgets import parts
 from gpukit.units import format_bytes
@@ -17,7 +17,7 @@ _PLACES = {
 }
 
 
-def workers_html(readings: Mapping[Worker, WorkerMemory | None], where: Residency) -> str:
+def workers_html(readings: Mapping[Worker, Machine | None], where: Residency) -> str:
     """Show each worker's part of this dataset, and its memory against its budgets."""
     if not readings:
         return ""
@@ -32,8 +32,9 @@ def workers_html(readings: Mapping[Worker, WorkerMemory | None], where: Residenc
             counts = f"{format_bytes(held)} " * bool(held) + _PLACES[share.state]
         cells = [escape(worker.name), escape(worker.host), counts]
         if on_gpu:
-            cells.append(_meter(reading.device if reading else None, worker.budget.device))
-        cells.append(_meter(reading.host if reading else None, worker.budget.host))
+            gpu = reading.gpu if reading else None
+            cells.append(_meter(gpu.held if gpu else None, worker.budget.device))
+        cells.append(_meter(reading.resident if reading else None, worker.budget.host))
         rows.append("".join(f"<td>{cell}</td>" for cell in cells))
     table = "".join(f"<tr>{row}</tr>" for row in rows)
     return (
