@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 from cluster_peer import measure_peer, say
 from measuring import median_seconds, step_times
+from natsort import natsorted
 from packed import Inputs, to_pca
 
 import gpukit as gk
@@ -94,6 +95,7 @@ def one(inputs, arguments):
                 on_gpu=on_gpu,
                 loader=arguments.peer_loader,
                 seconds=arguments.peer_seconds,
+                ways=arguments.peer_ways,
             )
 
 
@@ -104,8 +106,16 @@ def bind(cores):
             os.sched_setaffinity(thread.id, cores)
 
 
+def siblings(core):
+    """Two hardware threads of one core go to one worker, or a lone worker would have more."""
+    listed = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+    return listed.read_text().strip() if listed.exists() else f"{core} (topology unknown)"
+
+
 def cores(inputs, arguments):
-    count, each, free = arguments.workers, arguments.cores, sorted(os.sched_getaffinity(0))
+    count, each = arguments.workers, arguments.cores
+    free = natsorted(sorted(os.sched_getaffinity(0)), siblings)
+    say(f"hardware threads by core: {'; '.join(dict.fromkeys(map(siblings, free)))}")
     if len(free) < count * each:
         raise SystemExit(f"{count * each} cores are needed, not {len(free)}.")
 
@@ -147,6 +157,7 @@ def parse():
     parser.add_argument(
         "--peer-seconds", type=int, default=180, help="for its timed runs; 0 leaves the peer out"
     )
+    parser.add_argument("--peer-ways", type=int, help="try only so many, the fastest first")
     parser.add_argument(
         "--peer-loader",
         type=lambda text: Path(text).resolve(),

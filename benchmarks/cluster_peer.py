@@ -108,8 +108,8 @@ def time_limit(seconds):
         signal.alarm(0)
 
 
-def measure_peer(client, small, path, ours, variance, *, on_gpu, loader, seconds):
-    """Run each way once, after a warm-up on the small store. Running out of time gives a bound.
+def measure_peer(client, small, path, ours, variance, *, on_gpu, loader, seconds, ways):
+    """Run the first `ways` once each, after a warm-up. Running out of time gives a bound.
 
     `ours` is gpukit's time from packed counts, and `seconds` is for all ways together.
     """
@@ -123,10 +123,11 @@ def measure_peer(client, small, path, ours, variance, *, on_gpu, loader, seconds
             say(f"   {label}")
             peer_to_pca(peer, small, keep_at_once=True)
             signal.alarm(seconds)
-            for label, (keep_at_once, pipeline) in WAYS.items():
-                if pipeline == ZARRS and not importlib.util.find_spec("zarrs"):
-                    say(f"{label}: left out, as zarrs is not installed")
-                    continue
+            if not (has_zarrs := importlib.util.find_spec("zarrs")):
+                say("   zarrs is not installed, so the peer's fastest way is left out")
+            usable = [it for it, (_, pipeline) in WAYS.items() if has_zarrs or pipeline != ZARRS]
+            for label in usable[:ways]:
+                keep_at_once, pipeline = WAYS[label]
                 decode_with(pipeline)
                 client.run(decode_with, pipeline)
                 gc.collect()

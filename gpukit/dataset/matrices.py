@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -14,6 +15,7 @@ from gpukit.dataset.packed_counts import new_writer, write_sorted_counts
 from gpukit.dataset.running import run_task
 from gpukit.engine import extraction
 from gpukit.engine.budget import Footprint
+from gpukit.engine.cluster.attach import attached
 from gpukit.engine.copying import in_order, stored_pieces, values_of
 from gpukit.engine.encoding import write_pieces
 from gpukit.engine.session import current_budget
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from gpukit.io.source import Matrix
     from gpukit.io.writing.output import Output
 
+_log = logging.getLogger("gpukit")
 # For each entry of a piece: two pieces under way, their transform, and chunks being compressed.
 _PIECE_BYTES = 96
 # For each entry of a batch of reordered cells: twice an index and a float64.
@@ -75,6 +78,8 @@ def write_matrices(
     if packed and now.state.kept.obs.is_sorted and now.state.kept.var.is_sorted:
         packed.write_counts(partial(write_sorted_counts, store, now))
     else:
+        if packed and attached():
+            _log.warning("This process writes the counts, as the cells or genes were reordered.")
         run_task(store, now, _WriteOpened(*sizes, store, held, packed))
     place = _place(store, now.state.values)
     names = {name: name for name in _layers(store)}

@@ -41,6 +41,12 @@ class Selection:
     def __hash__(self) -> int:
         return self._digest
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Most go to workers, with every pass, as a bit for each position of the axis."""
+        if self.is_sorted and 64 * len(self) > self.extent:
+            return _from_bits, (np.packbits(self.mask()), self.extent)
+        return Selection, (self.positions, self.extent)
+
     @cached_property
     def _digest(self) -> int:
         return xxhash.xxh3_64_intdigest(self.positions.data)
@@ -101,6 +107,11 @@ class Selection:
     def from_sorted(self, rows: Any) -> Any:
         """Put rows that are in the source's order into the selection's."""
         return rows if self.is_sorted else rows[np.argsort(np.argsort(self.positions))]
+
+
+def _from_bits(bits: NDArray[np.uint8], extent: int) -> Selection:
+    flags = np.unpackbits(bits, count=extent).view(bool)
+    return Selection(np.flatnonzero(flags), extent, known_sorted=True)
 
 
 class BlockRows:

@@ -68,10 +68,6 @@ class Tiled:
     #: Applied after that, in order.
     transforms: Sequence[TileTransform] = ()
 
-    def gram(self) -> Array:
-        """Return the lower triangle of Z'Z, and in the row after it the column sums of Z."""
-        return summed(self.each(Tiles.gram))
-
     def gram_times(self, vectors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], float]:
         """Return Z'Z times `vectors`, the column sums of Z, and the sum of its squares."""
         products, sums, squares = zip(*self.each(Tiles.gram_times, vectors), strict=True)
@@ -125,6 +121,7 @@ class Tiles:
         return backend.to_host(sums)
 
     def gram(self) -> Array:
+        """Return the lower triangle of Z'Z, and in the row after it the column sums of Z."""
         width = tile_width(len(self.genes))
         gram = self.counts.backend.xp.zeros((width, width))
         for tile in self:

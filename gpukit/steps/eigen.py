@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.backends.cpu.eigen import top_eigenpairs
-from gpukit.engine.passes import adopt
+from gpukit.engine.passes import adopt, summed
 from gpukit.errors import InputError, warn
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import Array, Backend
-    from gpukit.engine.tiles import Tiled
+    from gpukit.engine.tiles import Tiled, Tiles
 
 _MOST_GRAM_GENES = 4096
 _CHEAP_GRAM_GENES = 2500
@@ -57,7 +57,9 @@ def leading_spectrum(matrix: Tiled, count: int, *, centre: bool, seed: int) -> S
     """Return the `count` largest eigenpairs."""
     cells, genes = len(matrix.cells), len(matrix.genes)
     if forms_gram(cells, genes):
-        return matrix.counts.one(_of_gram, matrix.gram(), cells, genes, count, centre)
+        parts = matrix.each(_gram_or_spectrum, cells, genes, count, centre)
+        whole = next((it for it in parts if isinstance(it, Spectrum)), None)
+        return whole or matrix.counts.one(_of_gram, summed(parts), cells, genes, count, centre)
 
     mean, scatter = np.zeros(genes), 0.0
 
@@ -70,6 +72,13 @@ def leading_spectrum(matrix: Tiled, count: int, *, centre: bool, seed: int) -> S
 
     start = np.random.default_rng(seed).standard_normal((genes, min(count + _SPARE_VECTORS, genes)))
     return Spectrum(*_block_krylov(multiply, start, count), mean, scatter)
+
+
+def _gram_or_spectrum(tiles: Tiles, cells: int, genes: int, count: int, centre: bool) -> Array:
+    """A share with all the cells decomposes its Gram matrix, which then need not travel."""
+    gram, backend = tiles.gram(), tiles.counts.backend
+    is_whole = len(tiles.cells) == cells
+    return _of_gram(backend, gram, cells, genes, count, centre) if is_whole else gram
 
 
 def _of_gram(

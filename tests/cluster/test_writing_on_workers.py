@@ -85,6 +85,13 @@ def test_a_worker_that_dies_while_writing_costs_only_time(client, deep, tmp_path
     assert "This process writes" not in caplog.text
 
 
+def test_the_driver_says_that_it_writes_reordered_counts(client, small, tmp_path, caplog):
+    for number, order in enumerate([np.s_[::-1, :], np.s_[:, ::-1]], 1):
+        with same_bytes(tmp_path / str(number), lambda at=order: gk.open(small)[at]) as (ds, path):
+            ds.write(path)
+        assert caplog.text.count("cells or genes were reordered") == number
+
+
 def test_the_driver_writes_where_a_worker_cannot(client, deep, tmp_path, caplog):
     def see_no_folder():
         faults._patch(os, "access", lambda *_, **__: False)

@@ -121,3 +121,10 @@ def test_a_bad_setting_is_refused_and_changes_nothing(bad):
     with pytest.raises(gk.InputError):
         setattr(gk.settings, *next(iter(bad.items())))
     assert repr(gk.settings) == before
+
+
+def test_an_empty_folder_of_metadata_is_passed_over(tmp_path, monkeypatch):
+    before = packages.installed_packages()
+    (tmp_path / "uninstalled-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert packages.installed_packages() == before
