@@ -26,7 +26,9 @@ def decoder(name: str) -> Decoder | None:
     """Return the decoder for a compressor, or None if it is not one of the usual ones."""
     if name == "zlib":
         return zlib(shuffled=1)
-    makers = {"gzip": _gzip, "zstd": _zstd, "blosc": _blosc}
+    if name == "blosc":
+        return partial(_one_by_one, from_blosc)
+    makers = {"gzip": _gzip, "zstd": _zstd}
     return partial(_one_by_one, makers[name]()) if name in makers else None
 
 
@@ -51,17 +53,17 @@ def _gzip() -> _ChunkDecoder:
     return decode
 
 
-def _blosc() -> _ChunkDecoder:
+def from_blosc(coded: Bytes, out: Bytes | None = None) -> Any:
+    """Decode a chunk, into all of `out` if that is given."""
     from numcodecs.blosc import decompress
 
-    def decode(coded: Bytes, out: Bytes) -> None:
-        # Blosc trusts its header, and would read past the end of a truncated chunk.
-        decoded_size, coded_size = _BLOSC_SIZES.unpack_from(coded.data)
-        if decoded_size != len(out) or coded_size > len(coded):
-            raise OSError("its sizes are not those in its Blosc header")
-        decompress(coded, out)
-
-    return decode
+    # Blosc trusts its header, and would read past the end of a truncated chunk.
+    if len(coded) < _BLOSC_SIZES.size:
+        raise OSError("it ends within its Blosc header")
+    decoded_size, coded_size = _BLOSC_SIZES.unpack_from(coded.data)
+    if coded_size > len(coded) or (out is not None and decoded_size != len(out)):
+        raise OSError("its sizes are not those in its Blosc header")
+    return decompress(coded, out)
 
 
 def _zstd() -> _ChunkDecoder:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.io.arrays import hdf5, zarr_chunks
+from gpukit.io.arrays import codecs, hdf5, zarr_chunks
 from gpukit.io.arrays.files import FileReader, can_read_directly
 from gpukit.io.strings import Located, kernel
 from gpukit.threads import map_threads, thread_count
@@ -25,12 +25,14 @@ _SIGNATURE, _HEADER_BYTES = b"GCOL\x01", 16
 
 
 def in_zarr(stored: zarr.Array) -> list[Located] | None:
-    """Read an array whose chunks are `vlen-utf8` and then zstd, as anndata writes them."""
-    from numcodecs.zstd import decompress
+    """Read chunks that are `vlen-utf8`, and then zstd (as anndata writes) or Blosc (as gpukit)."""
+    from numcodecs import zstd
 
     layout = zarr_chunks.layout(stored)
-    if layout is None or [it["name"] for it in layout[0]] != ["vlen-utf8", "zstd"]:
+    chain = [it["name"] for it in layout[0]] if layout else []
+    if layout is None or chain not in (["vlen-utf8", "zstd"], ["vlen-utf8", "blosc"]):
         return None
+    decompress = zstd.decompress if chain[1] == "zstd" else codecs.from_blosc
     (size,), (step,) = stored.shape, stored.chunks
     extents = layout[1](0, -(-size // step))
 
@@ -39,7 +41,7 @@ def in_zarr(stored: zarr.Array) -> list[Located] | None:
             return None
         try:
             data = np.frombuffer(decompress(_read(*extent)), np.uint8)
-        except (RuntimeError, ValueError):
+        except (OSError, RuntimeError, ValueError):
             return None
         if len(data) < 4 * (step + 1) or data[:4].view("<u4")[0] != step:
             return None
