@@ -97,7 +97,7 @@ def marks(name: str, values: Any, size: int) -> np.ndarray[Any, np.dtype[np.bool
     known = series.dropna().astype(object) if series.dtype != bool else series
     if len(series) != size or pd.api.types.infer_dtype(known) not in ("boolean", "empty"):
         raise InputError(f"{name} must be {size:,} values of True or False.")
-    return np.array(series.astype("boolean").fillna(False), bool)
+    return np.array(series.astype("boolean").fillna(False).array, bool)
 
 
 def refuse_others(step: str, given: dict[str, Any], **harmless: tuple[Any, ...]) -> None:

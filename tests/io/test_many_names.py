@@ -104,6 +104,32 @@ def test_zarr_strings_are_found_in_chunks_and_shards(tmp_path, layout):
     assert as_list(stored_strings.in_zarr(text_in_zarr(tmp_path, NAMES, **layout))) == NAMES
 
 
+def test_names_that_gpukit_wrote_are_found_unless_cut_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpukit.io.writing.large.LEAST", 4)
+    gk.open(cells(NAMES)).write(tmp_path / "a.gpukit")
+    stored, chunk = (
+        zarr.open_array(tmp_path / "a.gpukit/obs/_index"),
+        tmp_path / "a.gpukit/obs/_index/c/0",
+    )
+    assert as_list(stored_strings.in_zarr(stored)) == NAMES
+    for size in (-1, 20, 3):
+        chunk.write_bytes(chunk.read_bytes()[:size])
+        assert stored_strings.in_zarr(stored) is None
+
+
+def test_subsets_and_writing_make_no_hash_table_of_the_names(tmp_path, monkeypatch):
+    ds = gk.open(gk.simulate(300, 200)).run(min_genes=1, umap=False)
+    looked_in, contains = [], pd.Index.__contains__
+    monkeypatch.setattr(
+        pd.Index,
+        "__contains__",
+        lambda self, key: looked_in.append(len(self)) or contains(self, key),
+    )
+    ds[ds.obs["leiden"] != "0"]
+    ds.write(tmp_path / "a.gpukit")
+    assert len(ds) not in looked_in
+
+
 def test_unwritten_short_and_damaged_zarr_chunks_are_left_to_zarr(tmp_path):
     stored = text_in_zarr(tmp_path, NAMES[4:24], chunks=(10,))
     chunk = tmp_path / "c/1"

@@ -68,6 +68,8 @@ def _parts(value: Any) -> Iterator[Any]:
     import pandas as pd
     from scipy import sparse
 
+    if isinstance(value, pd.Series):  # NumPy's probing of one would hash all its rows' names.
+        value = value.array
     if isinstance(value, Mapping | pd.DataFrame):
         for name in sorted(value, key=str):
             if value[name] is not None:

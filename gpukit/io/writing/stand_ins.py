@@ -128,7 +128,7 @@ class Encoder:
                 codes, texts, note = self._texts(names, label, missing=False)
                 names, note = texts[codes], note | {"categorical": bool(dtype.ordered)}
             kind = pd.CategoricalDtype(pd.Index(names, names.dtype), dtype.ordered)
-            return pd.Categorical.from_codes(column.cat.codes, dtype=kind), note
+            return pd.Categorical.from_codes(column.array.codes, dtype=kind), note
         if isinstance(dtype, pd.SparseDtype):
             return self._column(column.sparse.to_dense(), label)
         if isinstance(dtype, np.dtype) and dtype.kind in "biufc":
