@@ -162,7 +162,8 @@ class _Level:
 def leiden(graph: Graph, resolution: float, iterations: int, seed: int) -> tuple[Array, float]:
     """Return each cell's cluster, and the modularity."""
     rng = np.random.default_rng(seed)
-    scale = _TOTAL_WEIGHT / float(graph.weights.sum(dtype=cp.float64))
+    # CuPy ships the plain sum compiled, where one with `dtype=` would take it seconds.
+    scale = _TOTAL_WEIGHT / float(graph.weights.astype(cp.float64).sum())
     volumes, most = cp.empty(graph.size, cp.int64), leiden_sorted_edges(len(graph.indices))
     cells = _Level(graph.offsets, graph.indices, graph.weights, volumes, scale, 0.0, most)
     launch_flat(_kernel("sum_weights"), 32 * cells.size, cells.struct(), volumes)
