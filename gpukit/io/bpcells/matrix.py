@@ -48,6 +48,8 @@ class PackedMatrix(CsrMatrix):
     ) -> None:
         super().__init__(label, shape, *arrays, watch)
         self._files = arrays[1].stored, arrays[2]
+        # Every pass asks for the same blocks, and a GPU would wait for these small reads.
+        self._found: dict[tuple[int, int], list[StoredEntries]] = {}
         sizes = (
             it.nbytes if isinstance(it, PackedArray) else it.size * it.dtype.itemsize
             for it in self._files
@@ -56,10 +58,11 @@ class PackedMatrix(CsrMatrix):
 
     def stored(self, start: int, stop: int) -> list[StoredEntries]:
         low, high = (int(self.offsets()[at]) for at in (start, stop))
-        if low == high:
-            return []
-        with reading(self._label, self._watch):
-            return [StoredEntries(range(low, high), *(it.ranges(low, high) for it in self._files))]
+        if low < high and (low, high) not in self._found:
+            with reading(self._label, self._watch):
+                ranges = (it.ranges(low, high) for it in self._files)
+                self._found[low, high] = [StoredEntries(range(low, high), *ranges)]
+        return self._found.get((low, high), [])
 
 
 def read_shape(folder: Path, checksums: Checksums | None = None) -> list[int]:
