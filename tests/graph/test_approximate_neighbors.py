@@ -115,15 +115,16 @@ def test_rare_types_find_each_other_as_in_the_exact_search(backend, diffuse):
     assert true_recall(points, ds.obsp["distances"]) >= 0.48
 
 
-def test_the_worst_served_cells_have_their_own_recall(backend):
-    points = np.random.default_rng(0).normal(size=(2000, 30))  # So few that all are sampled.
+def test_the_worst_served_cells_have_their_own_recall(backend, monkeypatch):
+    points = np.random.default_rng(0).normal(size=(10_000, 30))  # A GPU needs them for its lists.
+    monkeypatch.setattr("gpukit.search.recall._SAMPLE", len(points))
     ds = open_points(points).neighbors(use_rep="points", algorithm="ivf", min_recall=0.7)
     true = NearestNeighbors(n_neighbors=14).fit(points).kneighbors()[1]
     found = ds.obsp["distances"].indices.reshape(true.shape)
     each = np.sort((found[:, :, None] == true[:, None]).any(axis=2).mean(axis=1))
     about = ds.uns["neighbors"]
     assert about["recall"] == pytest.approx(each.mean(), abs=1e-3)
-    assert about["worst_recall"] == pytest.approx(each[:20].mean(), abs=5e-3)
+    assert about["worst_recall"] == pytest.approx(each[:100].mean(), abs=5e-3)
     assert about["worst_recall"] < about["recall"] - 0.2
 
 
