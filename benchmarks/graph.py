@@ -13,11 +13,11 @@ import tempfile
 import threading
 import time
 
+import anndata
 import cupy as cp
 import numpy as np
 import workloads
 import xxhash
-from anndata import AnnData
 from measuring import median_seconds, step_times
 from scipy import sparse
 
@@ -59,13 +59,12 @@ def points_like(ds, cells, dims):
         cp.asarray(fitted),
     )
     for label in range(codes.max() + 1):
-        members = on_device[cp.asarray(codes == label)]
+        members, rows = on_device[cp.asarray(codes == label)], cp.flatnonzero(labels == label)
         root = cp.linalg.cholesky(cp.cov(members.T) + 1e-6 * cp.eye(dims)).astype(np.float32)
-        points[labels == label] = points[labels == label] @ root.T + members.mean(axis=0)
-    empty = AnnData(
-        sparse.csr_matrix((cells, 100), dtype=np.float32), obs=workloads.annotations(cells)[0]
-    )
-    opened = gk.open(empty)
+        points[rows] = points[rows] @ root.T + members.mean(axis=0)
+    empty = sparse.csr_matrix((cells, 100), dtype=np.float32)
+    with anndata.settings.override(check_uniqueness=False):  # That takes half a minute for 50M.
+        opened = gk.open(anndata.AnnData(empty, obs=workloads.annotations(cells)[0]))
     opened.obsm["X_pca"] = points.get()
     del points, on_device, labels
     workloads.free_device_memory(cp)

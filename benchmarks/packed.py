@@ -7,7 +7,8 @@ cold     its QC from a cold disk, beside a plain read of the files
 write    writing it, beside a plain write of as many bytes; then its results only
 large    11.4M cells with 1.95e10 entries, to PCA
 samples  the atlas given 21 times, to PCA
-graph    neighbors, Leiden and UMAP of 50M points; then of more, until they do not fit
+graph    neighbors, Leiden and UMAP of 50M points
+largest  the same at a low recall, of the most points whose plan fits
 h5ad     1M cells from a plain h5ad to PCA, and whether packed counts give the same bits
 
 On the CPU:
@@ -23,6 +24,7 @@ import os
 import shutil
 import tempfile
 import time
+from bisect import bisect_left
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
@@ -52,17 +54,17 @@ class Inputs:
     shards: int | None
     repeats: int
 
-    def path(self, cells, kind, depth=workloads.MEDIAN_DEPTH):
+    def path(self, cells, kind):
         cells = round(cells * self.scale)
-        path = self.folder / f"{cells}-{depth}-{self.shards or 'all'}.{kind}"
+        path = self.folder / f"{cells}-{self.shards or 'all'}.{kind}"
         if path.exists():
             return path
         if kind == "gpukit":
-            in_new_process(pack, self.path(cells / self.scale, "zarr", depth), path)
+            in_new_process(pack, self.path(cells / self.scale, "zarr"), path)
         else:
             draft = path.with_name(f"draft.{kind}")
             shutil.rmtree(draft, ignore_errors=True)
-            in_new_process(draw, draft, cells, depth, self.shards)
+            in_new_process(draw, draft, cells, self.shards)
             draft.rename(path)
         return path
 
@@ -86,16 +88,19 @@ def in_new_process(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
-def draw(path, cells, depth, shards):
-    xp, workloads.MEDIAN_DEPTH = import_module("cupy" if find_gpus() else "numpy"), depth
+def drawing_module():
+    return import_module("cupy" if find_gpus() else "numpy")
+
+
+def draw(path, cells, shards):
     if path.suffix == ".h5ad":
-        workloads.counts_in_memory(cells, xp)[0].write_h5ad(path)
+        workloads.counts_in_memory(cells, drawing_module())[0].write_h5ad(path)
     else:
-        stores.write_zarr(path, cells, xp, distinct_shards=shards)
+        stores.write_zarr(path, cells, drawing_module(), distinct_shards=shards)
 
 
 def pack(source, target):
-    with gk.settings.override(progress=False, host_budget="4GB"):
+    with gk.settings.override(progress=False):
         gk.open(source).write(target)
 
 
@@ -222,16 +227,27 @@ def write(inputs):
     print(f"Results over unchanged counts: {seconds:.2f} s")
 
 
+def draw_large(path, cells):
+    """Draw a tenth of the cells, and write them ten times over into one folder."""
+    gk.settings.progress, workloads.MEDIAN_DEPTH = False, LARGE_DEPTH
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        tenth = workloads.counts_in_memory(cells // 10, drawing_module())[0]
+        gk.open(tenth).write(part := Path(folder, "tenth.gpukit"))
+        del tenth
+        gk.open({f"part{number}": part for number in range(10)}).write(path)
+
+
 def large(inputs):
-    path = inputs.path(11_400_000, "gpukit", LARGE_DEPTH)
+    cells = round(11_400_000 * inputs.scale)
+    if not (path := inputs.folder / f"{cells}-large.gpukit").exists():
+        in_new_process(draw_large, path, cells)
     workloads.MIN_GENES = 650  # As with the deeper cells, about one in a hundred goes.
-    entries = gk.open(path).calculate_qc_metrics().obs["n_genes_by_counts"].to_numpy().sum()
-    report(inputs, f"{entries:.3g} entries to PCA", lambda: to_pca(path))
+    report(inputs, f"{size_of(path) / 1e9:.1f} GB to PCA", lambda: to_pca(path))
+    print(f"  {np.fromfile(path / 'counts/idxptr', '<u8')[-1]:.3g} entries")
 
 
 def samples(inputs):
     path = inputs.path(ATLAS_CELLS, "gpukit")
-    to_pca(inputs.path(3000 / inputs.scale, "gpukit"))
     started = time.perf_counter()
     ds = to_pca({f"sample{number}": path for number in range(21)})
     peak = max(it.peak_host_bytes for it in ds.history)
@@ -239,19 +255,30 @@ def samples(inputs):
     print(f"  {peak / 1e9:.1f} GB on the host; ms: {step_times(ds)}")
 
 
+def time_graph(inputs, cells, **options):
+    from graph import points_like, report_recall
+
+    model = run_all(inputs.path(1_000_000, "gpukit")).release()
+    ds, started = points_like(model, cells, 50), time.perf_counter()
+    ds.neighbors(**options).leiden().umap()
+    print(f"{cells:,} points, once: {time.perf_counter() - started:.1f} s; ms: {step_times(ds)}")
+    peaks = (f"{it.name} {it.peak_device_bytes / 1e9:.1f}" for it in ds.history)
+    print(f"  {ds.obs['leiden'].nunique()} clusters; GB on the device:", *peaks, flush=True)
+    report_recall(ds.release())
+
+
 def graph(inputs):
-    points_like = import_module("graph").points_like
-    model = run_all(inputs.path(1_000_000, "gpukit")).neighbors(algorithm="ivf").release()
-    cells = round(50_000_000 * inputs.scale)
-    try:
-        while True:
-            ds, started = points_like(model, cells, 50), time.perf_counter()
-            ds.neighbors().leiden().umap()
-            seconds = time.perf_counter() - started
-            print(f"{cells:,} points, once: {seconds:.1f} s; ms: {step_times(ds)}", flush=True)
-            ds, cells = None, cells * 5 // 4
-    except (MemoryError, gk.InputError) as error:
-        print(f"{cells:,} points do not fit: {error}")
+    time_graph(inputs, round(50_000_000 * inputs.scale))
+
+
+def largest(inputs):
+    def plan(millions):
+        return gk.estimate(n_obs=millions * 10**6, n_vars=100, nnz=millions * 10**6)
+
+    millions = bisect_left(range(1, 1000), True, key=lambda it: not plan(it).fits)
+    print(plan(millions + 1))
+    # A low recall saves minutes, and leaves fewer neighbors mutual: the graph is only the larger.
+    time_graph(inputs, round(millions * 10**6 * inputs.scale), min_recall=0.3)
 
 
 def h5ad(inputs):
@@ -281,7 +308,7 @@ def scanpy(inputs):
     print(f"scanpy: {seconds:.2f} s, {seconds / fast:.2f} times as long as from packed counts")
 
 
-PARTS = (atlas, budget, cold, write, large, samples, graph, h5ad, formats, million, scanpy)
+PARTS = (atlas, budget, cold, write, large, samples, graph, largest, h5ad, formats, million, scanpy)
 
 
 def run_part(part, inputs):
