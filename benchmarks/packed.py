@@ -179,17 +179,6 @@ def cold(inputs):
     print(f"Cold QC: {seconds:.2f} s, {seconds / plain:.2f} times a read of {size / 1e9:.2f} GB")
 
 
-def time_write(inputs, ds, name, **options):
-    """Return the seconds of writing where nothing is yet, and the bytes."""
-    with tempfile.TemporaryDirectory(dir=inputs.folder) as folder:
-        path = Path(folder, name)
-
-        def remove():
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-
-        return inputs.time(lambda _: ds.write(path, **options), remove)[0], size_of(path)
-
-
 def time_plain_write(inputs, size):
     path, data = inputs.folder / "plain", np.random.default_rng(0).bytes(PLAIN_BYTES)
 
@@ -206,8 +195,19 @@ def time_plain_write(inputs, size):
         path.unlink()
 
 
-def report_write(inputs, ds, name, **options):
-    seconds, size = time_write(inputs, ds, name, **options)
+def report_write(inputs, ds, name, *, again=False, **options):
+    """Time writing where nothing is yet. With `again`, also resume and write over it."""
+    with tempfile.TemporaryDirectory(dir=inputs.folder) as folder:
+        path = Path(folder, name)
+
+        def remove():
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+        seconds, size = inputs.time(lambda _: ds.write(path, **options), remove)[0], size_of(path)
+        if again:
+            resumed = gk.open(path)
+            over, _ = inputs.time(lambda _: resumed.write(path, overwrite=True))
+            print(f"Results over unchanged counts: {over:.2f} s")
     ratio = seconds / time_plain_write(inputs, size)
     print(
         f"{len(ds):,} cells as {name} {options or ''}: {seconds:.2f} s, {size / 1e9:.2f} GB, "
@@ -218,13 +218,8 @@ def report_write(inputs, ds, name, **options):
 
 def write(inputs):
     ds = run_all(inputs.path(ATLAS_CELLS, "gpukit"))
-    report_write(inputs, ds, "atlas.gpukit")
+    report_write(inputs, ds, "atlas.gpukit", again=True)
     report_write(inputs, ds, "results.h5ad", counts=False)
-    with tempfile.TemporaryDirectory(dir=inputs.folder) as folder:
-        ds.write(path := Path(folder, "atlas.gpukit"))
-        resumed = gk.open(path)
-        seconds, _ = inputs.time(lambda _: resumed.write(path, overwrite=True))
-    print(f"Results over unchanged counts: {seconds:.2f} s")
 
 
 def draw_large(path, cells):
