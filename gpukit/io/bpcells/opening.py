@@ -16,6 +16,7 @@ from gpukit.io.source import Source
 from gpukit.io.stored import open_stored
 
 if TYPE_CHECKING:
+    from collections.abc import AsyncIterator
     from pathlib import Path
 
     from gpukit.io.request import Request
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 #: The folder of the counts in a study, and the layer that they go by.
 COUNTS = "counts"
-_SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns", "layers")
+SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns", "layers")
+_ABOUT_COUNTS = [f"{COUNTS}/{it}" for it in ("version", "storage_order", "row_names", "col_names")]
 
 
 def is_matrix(path: Path) -> bool:
@@ -42,15 +44,16 @@ def open_matrix(path: Path, request: Request) -> Source:
     """Read the names. Genes are the rows, as in Seurat, unless the names show otherwise."""
     import pandas as pd
 
+    if checksums := _checksums_beside(path):
+        _verify(checksums, [it for it in checksums.files if it in _ABOUT_COUNTS])
     shape = read_shape(path)
     rows, columns = map(read_names, (path / "row_names", path / "col_names"), shape)
     is_turned = (mostly(BARCODE, rows) or mostly(GENE_ID, columns)) and not (
         mostly(BARCODE, columns) or mostly(GENE_ID, rows)
     )
     genes_in_rows = request.genes_in == "rows" if request.genes_in else not is_turned
-    reopen = partial(stored_matrix, path, None, genes_in_rows=genes_in_rows)
-    matrix = reopen(request)
-    matrix.reopen = request.opener(reopen)
+    matrix = stored_matrix(path, checksums, request, genes_in_rows=genes_in_rows)
+    matrix.reopen = request.opener(partial(_reopened, path, genes_in_rows))
     obs, var = (
         pd.DataFrame(index=pd.Index(names or list(map(str, range(count)))))
         for names, count in zip(
@@ -76,25 +79,62 @@ def open_study(path: Path, request: Request) -> Source:
     def open_place(place: str) -> Matrix:
         if place == "X":
             matrix = stored_matrix(path / COUNTS, checksums, request)
-            matrix.reopen = request.opener(partial(_counts_of, path))
+            matrix.reopen = request.opener(partial(_reopened, path / COUNTS, True))
             return matrix
         with reading(str(path)):
             if checksums:
                 _verify(checksums, [it for it in checksums.files if _layer_of(it) == place])
             return handle_matrix(root[place], str(path), request)
 
+    strays: set[str] = set()
+    shown = _only_listed(checksums, strays) if checksums else root
     # The counts stand where an AnnData has its X.
-    slots: dict[str, Any] = {name: root[name] for name in _SLOTS if name in root} | {"X": root}
-    is_named = "layers" not in slots or COUNTS not in slots["layers"]
+    slots: dict[str, Any] = {name: shown[name] for name in SLOTS if name in shown} | {"X": root}
+    is_named = COUNTS not in list(slots.get("layers", ()))
     choice = replace(request, layer=None) if request.layer == COUNTS and is_named else request
     source = open_stored(slots, path, choice, open_place, lambda: None)
+    if strays:
+        warn(
+            f"{path} holds {', '.join(sorted(strays))}, which gpukit did not write with the rest, "
+            "as happens when a folder is copied over an older one. They are left out. If you added "
+            f"them on purpose, delete {sums.NAME} from the folder and open it again."
+        )
     others = {COUNTS if it == "X" and is_named else it: how for it, how in source.matrices.items()}
     return replace(source, matrices=others)
 
 
-def _counts_of(path: Path, request: Request) -> Matrix:
-    with reading(str(path)):
-        return stored_matrix(path / COUNTS, sums.read_checksums(path), request)
+def _only_listed(checksums: sums.Checksums, strays: set[str]) -> Any:
+    """Open the annotations without the entries that are not listed, and note those in `strays`.
+
+    Copying a folder over an older one leaves its results there, which may be of other cells.
+    """
+    import zarr
+    from zarr.storage import LocalStore
+
+    listed = {name.removesuffix("/zarr.json") for name in checksums.files}
+
+    class ListedStore(LocalStore):
+        async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+            async for name in super().list_dir(prefix):
+                if (place := f"{prefix.strip('/')}/{name}") in listed:
+                    yield name
+                elif (self.root / place / "zarr.json").is_file():
+                    strays.add(place)
+
+    store = ListedStore(checksums.folder, read_only=True)
+    return zarr.open_group(store, mode="r", use_consolidated=False)
+
+
+def _checksums_beside(folder: Path) -> sums.Checksums | None:
+    """The counts of a `.gpukit` folder are checked also when they are opened by themselves."""
+    is_of_study = folder.name == COUNTS and (folder.parent / "zarr.json").is_file()
+    return sums.read_checksums(folder.parent) if is_of_study else None
+
+
+def _reopened(folder: Path, genes_in_rows: bool, request: Request) -> Matrix:
+    with reading(str(folder)):
+        checksums = _checksums_beside(folder)
+        return stored_matrix(folder, checksums, request, genes_in_rows=genes_in_rows)
 
 
 def _layer_of(name: str) -> str | None:
