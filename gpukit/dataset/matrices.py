@@ -28,7 +28,7 @@ from gpukit.io.writing.csr import CsrWriter
 from gpukit.io.writing.digests import written_digest
 from gpukit.io.writing.elements import name_layers
 from gpukit.steps.base import StepContext
-from gpukit.steps.contents import recognise
+from gpukit.steps.contents import matrix_name, recognise, where_counts_are
 from gpukit.steps.footprints import plus, summing
 from gpukit.threads import map_threads, thread_count
 
@@ -82,6 +82,11 @@ def write_matrices(
             _log.warning("This process writes the counts, as the cells or genes were reordered.")
         run_task(store, now, _WriteOpened(*sizes, store, held, packed))
     place = _place(store, now.state.values)
+    if packed and place != "layers/counts":
+        _log.warning(
+            "The folder's counts will be %s, which does not seem to hold counts. %s",
+            *(matrix_name(store.source), where_counts_are(store.source)),
+        )
     names = {name: name for name in _layers(store)}
     if (taken := place.removeprefix("layers/")) in names:
         names[taken] = _free_name(store, f"source_{taken}")

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from gpukit.errors import InputError
 from gpukit.io.bpcells import checksums as sums
 from gpukit.io.bpcells.matrix import ENTRY_FILES, stored_matrix
-from gpukit.io.bpcells.opening import COUNTS
+from gpukit.io.bpcells.opening import COUNTS, SLOTS, is_study
 from gpukit.io.bpcells.writing import write_names
 from gpukit.io.request import Request
 from gpukit.io.writing.containers import new_anndata
 from gpukit.io.writing.digests import matrix_digest
+from gpukit.io.writing.target import explaining_failure
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
@@ -26,11 +27,12 @@ if TYPE_CHECKING:
     from gpukit.io.writing.containers import Opened
     from gpukit.steps.state import Kept
 
-#: What was last written of each store: digests of the cells and genes, their files' sums, and the
-#: files' times.
-_written: weakref.WeakKeyDictionary[Store, tuple[tuple[int, int], int, int]] = (
+#: What was written of each store: the files' times, by the cells, the genes and the files' sums.
+_written: weakref.WeakKeyDictionary[Store, dict[tuple[int, int, int], int]] = (
     weakref.WeakKeyDictionary()
 )
+_OWN_FILES = (*SLOTS, COUNTS, sums.NAME, "zarr.json")
+_OF_FILE_MANAGERS = ("thumbs.db", "desktop.ini")
 
 
 class PackedFolder:
@@ -54,8 +56,8 @@ class PackedFolder:
     def remember(self) -> None:
         """Note what was written, once it is in its place: linking and unlinking change a time."""
         with suppress(OSError):
-            times = self._times(self._listed)
-            _written[self._store] = _key(self._now.state.kept), _digest(self._listed), times
+            key = _key(self._now.state.kept, self._listed)
+            _written.setdefault(self._store, {})[key] = self._times(self._listed)
 
     def write_counts(self, write: Callable[[Path], dict[str, sums.Summary]]) -> None:
         """Have the counts written to their folder, and keep the sums of its files."""
@@ -64,11 +66,9 @@ class PackedFolder:
 
     def link_counts(self) -> None:
         """Give the older folder's matrices a second name, which a reader of them never notices."""
-        found = [*self._path.glob(f"{COUNTS}/*"), *self._path.glob("layers/*/**/*")]
-        for source in filter(Path.is_file, found):
-            if not _is_of_matrix(name := source.relative_to(self._path).as_posix()):
-                continue
-            target = self._draft / name
+        for name in self._known or _matrix_files(self._path):
+            source, target = self._path / name, self._draft / name
+            sums.file_size(source, None)  # Or the new list would hide that a file was lost.
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 os.link(source, target)
@@ -83,7 +83,7 @@ class PackedFolder:
 
     def _holds_counts(self) -> bool:
         kept, matrix = self._now.state.kept, self._store.source.matrix
-        last = _written.get(self._store, (None, None, None))
+        written = _written.get(self._store, {})
         try:
             listed = sums.read_checksums(self._path)
             self._known = {} if listed is None else _of_matrices(listed)
@@ -91,8 +91,8 @@ class PackedFolder:
                 matrix.check_unchanged()
                 if kept.obs.is_everything and kept.var.is_everything:
                     return True
-            elif listed and last[:2] == (_key(kept), _digest(self._known)):
-                if last[2] != self._times(self._known):
+            elif listed and (key := _key(kept, self._known)) in written:
+                if written[key] != self._times(self._known):
                     listed.verify(self._known)  # Writing again is how a damaged folder is mended.
                 return True
         except (InputError, OSError):
@@ -107,8 +107,27 @@ class PackedFolder:
         return hash((len(sums.found_damaged), *stamps))
 
 
-def _key(kept: Kept) -> tuple[int, int]:
-    return hash(kept.obs), hash(kept.var)
+def require_nothing_added(path: Path) -> None:
+    """Refuse to replace a folder in which the user keeps files, since they would go with it."""
+    with explaining_failure(path):
+        names = sorted(it.name for it in path.iterdir()) if is_study(path) else []
+    others = (it for it in names if it not in _OWN_FILES and not it.startswith("."))
+    if added := [it for it in others if it.lower() not in _OF_FILE_MANAGERS]:
+        raise InputError(
+            f"Cannot write over {path}: that would delete {', '.join(added[:5])}, which gpukit did "
+            "not put there. Move your own files out of the folder, or choose another name."
+        )
+
+
+def _key(kept: Kept, files: dict[str, sums.Summary]) -> tuple[int, int, int]:
+    digest = hash(tuple((name, it[0], it[1].tobytes()) for name, it in files.items()))
+    return hash(kept.obs), hash(kept.var), digest
+
+
+def _matrix_files(path: Path) -> Iterator[str]:
+    """Find those of a folder that has no list of its files."""
+    found = filter(Path.is_file, [*path.glob(f"{COUNTS}/*"), *path.glob("layers/*/**/*")])
+    return filter(_is_of_matrix, (it.relative_to(path).as_posix() for it in found))
 
 
 def _is_of_matrix(name: str) -> bool:
@@ -121,7 +140,3 @@ def _is_of_matrix(name: str) -> bool:
 
 def _of_matrices(listed: sums.Checksums) -> dict[str, sums.Summary]:
     return {name: it for name, it in listed.files.items() if _is_of_matrix(name)}
-
-
-def _digest(files: dict[str, sums.Summary]) -> int:
-    return hash(tuple((name, it[0], it[1].tobytes()) for name, it in files.items()))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gpukit.config import settings
 from gpukit.dataset import saved, written_x
 from gpukit.dataset.matrices import write_matrices
-from gpukit.dataset.packed import PackedFolder
+from gpukit.dataset.packed import PackedFolder, require_nothing_added
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
 from gpukit.errors import DeviceError, InputError, warn
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gpukit.engine.store import Store
 
 _Result = TypeVar("_Result")
+_WITHOUT_COUNTS = 'To keep your results, first save them with ds.write("NAME.h5ad", counts=False).'
 _log = logging.getLogger("gpukit")
 
 
@@ -52,6 +53,7 @@ def write(
     packed = PackedFolder(path, store, now) if kind == "gpukit" else None
     _require_unused(path, packed)
     require_replaceable(path, overwrite=overwrite)
+    require_nothing_added(path)
     create = packed.create if packed else partial(new_anndata, kind=kind)
     uns = {name: it for name, it in now["uns"].items() if name != saved.KEY}
     with open_output(path, create, overwrite=overwrite) as output:
@@ -62,7 +64,13 @@ def write(
         about = saved.describe_history(history)
         if counts:
             matrices = partial(write_matrices, store, now, output, compression, packed)
-            about |= saved.describe_state(now, *_on_any_backend(matrices))
+            try:
+                stored = _on_any_backend(matrices)
+            except InputError as error:
+                if not history:
+                    raise
+                raise InputError(f"{error} {_WITHOUT_COUNTS}") from error
+            about |= saved.describe_state(now, *stored)
         output.do(lambda: write_element(output.root["uns"], saved.KEY, about, "The history"))
     if packed:
         packed.remember()
@@ -85,7 +93,7 @@ def _require_unused(path: Path, packed: PackedFolder | None) -> None:
     if is_used():
         gc.collect()  # A dataset that nothing names any more may still be waiting to go.
         if is_used():
-            why = ", and these cells or genes are others, as after a filter" if packed else ""
+            why = ", and these are others, as after a filter, a join or layer=" if packed else ""
             raise InputError(
                 f"Cannot write {path}: an open dataset reads its counts from there{why}. "
                 "Choose another name."

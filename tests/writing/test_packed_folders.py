@@ -271,3 +271,79 @@ def test_a_first_pass_that_is_mostly_decoding_suggests_packing(small, packed, ca
     assert notices(gk.open(packed)) == notices(gk.open(small)) == []
     gk.open(zarr).write(packed.with_name("other.gpukit"))
     assert not caplog.messages
+
+
+def test_what_a_copy_leaves_of_an_older_folder_is_left_out(layered, small, path):
+    older = to_pca(layered)
+    older.uns["notes"] = {"older": 1, "both": 2}
+    older.write(path)
+    newer = gk.open(small)[::-1]
+    newer.uns["notes"] = {"both": 3}
+    newer.write(other := path.with_name("newer.gpukit"))
+    shutil.copytree(other, path, dirs_exist_ok=True)
+    with pytest.warns(gk.GpukitWarning, match="layers/spliced, obsm/X_pca, .*uns/notes/older"):
+        ds = gk.open(path)
+    assert_same_annotations(ds.adata, newer.adata)
+    assert "spliced" not in ds.to_anndata().layers
+    ds.write(path, overwrite=True)
+    assert not (path / "layers" / "spliced").exists()
+
+
+def test_a_file_managers_files_go_unnoticed(packed, layered):
+    for folder in (packed, *filter(Path.is_dir, list(packed.rglob("*")))):
+        for name in (".DS_Store", "._zarr.json", "Thumbs.db"):
+            (folder / name).write_bytes(b"\0")
+    with warnings.catch_warnings(action="error"):
+        gk.open(packed).write(packed, overwrite=True)
+    assert_same(gk.open(packed).to_anndata().layers["spliced"], layered.layers["spliced"])
+    assert "Thumbs.db" not in (packed / "checksums.json").read_text()
+
+
+@pytest.mark.parametrize("name", ["val_data", "storage_order", "row_names"])
+def test_the_counts_are_checked_when_opened_by_themselves(packed, name):
+    flip(packed / "counts" / name, 1000 if name == "val_data" else 1)
+    with pytest.raises(gk.InputError, match=f"{name} is damaged: bytes"):
+        gk.open(packed / "counts").to_anndata()
+
+
+def test_the_users_files_in_the_folder_are_never_deleted(packed, small):
+    (packed / "umap.pdf").write_text("a figure")
+    before = snapshot(packed)
+    with pytest.raises(gk.InputError, match="would delete umap.pdf"):
+        gk.open(small).write(packed, overwrite=True)
+    with pytest.raises(gk.InputError, match="would delete umap.pdf"):
+        gk.open(packed).write(packed, overwrite=True)
+    assert snapshot(packed) == before
+
+
+def test_saving_over_a_folder_does_not_hide_a_lost_layer(packed):
+    ds = gk.open(packed)
+    shutil.rmtree(packed / "layers" / "spliced")
+    with pytest.raises(gk.InputError, match="spliced.* is missing"):
+        ds.write(packed, overwrite=True)
+
+
+def test_results_can_be_saved_after_the_folder_was_moved(packed):
+    ds = gk.open(packed).normalize_total().log1p().pca(5).release()
+    moved = packed.rename(packed.with_name("moved.gpukit"))
+    with pytest.raises(gk.InputError, match="removed after it was opened.*counts=False"):
+        ds.write(moved, overwrite=True)
+    ds.write(results := packed.with_suffix(".h5ad"), counts=False)
+    assert_same(anndata.read_h5ad(results).obsm["X_pca"], ds.obsm["X_pca"])
+
+
+def test_counts_are_kept_though_a_subset_was_saved_in_between(small, path, monkeypatch):
+    (ds := to_logged(small)).write(path)
+    ds[:50].write(path.with_name("subset.gpukit"))
+    monkeypatch.setattr(BpcellsWriter, "write", None)
+    ds.pca(5).write(path, overwrite=True)
+    assert_same(gk.open(path).to_anndata().X, ds.to_anndata().X)
+
+
+def test_packing_logged_values_says_where_the_counts_are(small, path, caplog):
+    published = to_logged(small).to_anndata()
+    gk.open(published, layer="counts").write(path)
+    assert not caplog.messages
+    gk.open(published).write(path, overwrite=True)
+    (notice,) = caplog.messages
+    assert "does not seem to hold counts. For its counts, open it with layer='counts'" in notice
