@@ -27,7 +27,8 @@ _LEAST_VERSION = {"cupy": (14, 2), "rmm": (26, 2)}
 def installed_packages() -> dict[str, str]:
     """Return the version of each build of CuPy and RMM that is installed."""
     # An uninstalled package may leave its folder of metadata behind, empty.
-    named = (it for it in metadata.distributions() if "Name" in it.metadata)
+    files = "METADATA", "PKG-INFO"
+    named = (it for it in metadata.distributions() if any(map(it.read_text, files)))
     found = {it.name.lower().replace("_", "-"): it.version for it in named}
     return {name: version for name, version in sorted(found.items()) if _PACKAGE.fullmatch(name)}
 
