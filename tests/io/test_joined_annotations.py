@@ -174,3 +174,16 @@ def test_each_loss_has_its_own_cause(small):
     causes = r"var\['mine'\] \(not in every sample\); var\['both'\] \(not the same"
     with pytest.warns(gk.GpukitWarning, match=causes):
         open_source([a, b])
+
+
+def test_separate_pcas_of_files_are_said_not_to_compare(cpu, small):
+    def said(samples):
+        with pytest.warns(gk.GpukitWarning, match="left out") as caught:
+            gk.open(samples)
+        return str(caught[-1].message)
+
+    apart = [to_logged(it.copy()).pca(3).to_anndata() for it in (small[:80], small[80:])]
+    assert "separate PCAs" in said(apart)
+    together = to_logged(small).pca(3).to_anndata()
+    together.obsp["graph"] = sparse.eye(len(together), format="csr")
+    assert "separate PCAs" not in said([together[:80], together[80:]])

@@ -21,6 +21,10 @@ _CAUSES = {
     **dict.fromkeys(("var", "varm", "varp", "uns"), "not the same for all samples"),
 }
 _RECORD = "uns['gpukit']"
+_SEPARATE_PCS = (
+    " The samples have separate PCAs, so their obsm['X_pca'], and any embeddings and clusters "
+    "built on it, cannot be compared. Compute those again on the joined cells."
+)
 
 
 def join_samples(samples: Mapping[str, Source], join: str) -> Source:
@@ -55,7 +59,9 @@ def join_samples(samples: Mapping[str, Source], join: str) -> Source:
         paths=tuple(path for source in sources for path in source.paths),
     )
     if lost := list(_left_out(sources, joined)):
-        warn(f"Joining the samples left out {'; '.join(lost)}.")
+        are_separate = "pca" not in joined.uns and all("pca" in it.uns for it in sources)
+        also = _SEPARATE_PCS * (are_separate and "X_pca" in joined.obsm)
+        warn(f"Joining the samples left out {'; '.join(lost)}.{also}")
     return joined
 
 
