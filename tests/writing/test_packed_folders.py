@@ -347,3 +347,11 @@ def test_packing_logged_values_says_where_the_counts_are(small, path, caplog):
     gk.open(published).write(path, overwrite=True)
     (notice,) = caplog.messages
     assert "does not seem to hold counts. For its counts, open it with layer='counts'" in notice
+
+
+def test_features_named_by_sequence_are_not_taken_for_cells(small, path):
+    ds = gk.open(small)
+    ds.adata.obs_names = [f"cell{number}" for number in range(ds.n_obs)]
+    ds.adata.var_names = [f"GACCTGATTACAGGCATCAA-{number}" for number in range(ds.n_vars)]
+    ds.write(path)
+    assert_same(gk.open(path / "counts").to_anndata().X, small.X)

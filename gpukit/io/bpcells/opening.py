@@ -51,6 +51,7 @@ def open_matrix(path: Path, request: Request) -> Source:
     is_turned = (mostly(BARCODE, rows) or mostly(GENE_ID, columns)) and not (
         mostly(BARCODE, columns) or mostly(GENE_ID, rows)
     )
+    is_turned = is_turned and not _is_of_study(path)
     genes_in_rows = request.genes_in == "rows" if request.genes_in else not is_turned
     matrix = stored_matrix(path, checksums, request, genes_in_rows=genes_in_rows)
     matrix.reopen = request.opener(partial(_reopened, path, genes_in_rows))
@@ -125,10 +126,13 @@ def _only_listed(checksums: sums.Checksums, strays: set[str]) -> Any:
     return zarr.open_group(store, mode="r", use_consolidated=False)
 
 
+def _is_of_study(folder: Path) -> bool:
+    return folder.name == COUNTS and (folder.parent / "zarr.json").is_file()
+
+
 def _checksums_beside(folder: Path) -> sums.Checksums | None:
     """The counts of a `.gpukit` folder are checked also when they are opened by themselves."""
-    is_of_study = folder.name == COUNTS and (folder.parent / "zarr.json").is_file()
-    return sums.read_checksums(folder.parent) if is_of_study else None
+    return sums.read_checksums(folder.parent) if _is_of_study(folder) else None
 
 
 def _reopened(folder: Path, genes_in_rows: bool, request: Request) -> Matrix:
