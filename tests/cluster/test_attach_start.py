@@ -19,7 +19,10 @@ from gpukit.engine.cluster.attach import attached
 def _nothing_left_running():
     with mock.patch.dict(os.environ), gk.settings.override(client=None):
         yield
-        start._stop_earlier()
+        while start._started:
+            _, client = start._started.pop()
+            client.close()
+            client.cluster.close()
 
 
 def test_it_starts_one_private_cluster_however_often_it_is_called(backend):

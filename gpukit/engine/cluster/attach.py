@@ -35,7 +35,7 @@ class AttachedCluster:
     def __init__(self, client: Any) -> None:
         self.client, self.topic = client, f"gpukit-{client.id}"
         self.listing()  # This refuses a closed client.
-        self.loop = client.sync(_running_loop)
+        self.loop = client.loop.asyncio_loop
         #: Each worker's shares, as of its last reply, and how far each running task is.
         self.held: dict[str, dict[str, Residency]] = {}
         self.progress: dict[str, float] = {}
@@ -160,10 +160,6 @@ def describe_engine() -> str:
     except GpukitError as error:
         return f"a Dask cluster that cannot be used ({str(error).rstrip('.')})"
     return describe_workers(workers) if workers else "Dask, with no worker yet"
-
-
-async def _running_loop() -> asyncio.AbstractEventLoop:
-    return asyncio.get_running_loop()
 
 
 def _detach(_change: object) -> None:

@@ -4,12 +4,10 @@ import asyncio
 import hashlib
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
-import xxhash
 
 from gpukit.engine.cluster.machines import Machine, inspect, introduce, own_versions
 from gpukit.errors import InputError, VerificationError
@@ -110,7 +108,7 @@ def _require_same(expected: Mapping[str, str], whose: str, found: Mapping[str, A
 
 def _check_links(client: Any, addresses: list[str], with_gpu: list[str]) -> None:
     """Test the way to each worker, and from each to the next. A lone worker sends to itself."""
-    errors = _for_each(client, partial(_echo, client, "host"), addresses, PATIENCE_SECONDS)
+    errors = _for_each(client, lambda to: _echo(client, "host", to), addresses, PATIENCE_SECONDS)
     if failed := [at for at in addresses if errors[at]]:
         raise mismatch(f"A host buffer sent to the workers {fault(errors[failed[0]])}", failed)
     for place, ring in ("host", addresses), ("device", with_gpu):
@@ -156,5 +154,5 @@ def _for_each(client: Any, call: Callable[[str], Any], to: Collection[str], seco
 
 def _digest(arrays: Sequence[Any]) -> str:
     on_host = [it.get() if hasattr(it, "__cuda_array_interface__") else it for it in arrays]
-    digest = xxhash.xxh3_64_hexdigest(b"".join(it.tobytes() for it in on_host))
+    digest = hashlib.sha256(b"".join(it.tobytes() for it in on_host)).hexdigest()
     return digest if all(it.any() for it in on_host) else "zeros"

@@ -7,7 +7,6 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
-from uuid import uuid4
 
 import psutil
 import xxhash
@@ -23,7 +22,7 @@ from gpukit.engine.store import stores
 DEVICE = 0
 _LIBRARIES = "anndata", "dask", "distributed", "h5py", "numba", "numpy", "pandas", "scipy", "zarr"
 _NEVER_ON_WORKERS = {"checkup.py", "cli.py", "notebook", "plan", "plot"}
-_PROCESS = uuid4().hex
+_PROCESS = os.urandom(16).hex()
 
 
 class WorkerGpu(NamedTuple):

@@ -30,8 +30,6 @@ from gpukit.units import format_bytes
 
 _Replies = list[Reply]
 _log = logging.getLogger("gpukit")
-# How often a waiting driver shows progress, and asks the scheduler about the workers.
-_POLL_SECONDS = 0.25
 # A message that moves more slowly than this is taken to have been swallowed.
 _LEAST_BYTES_A_SECOND = 2**20
 _BUSY = {"executing", "long-running", "cancelled", "resumed"}
@@ -197,7 +195,7 @@ class ClusterPasses:
                 running = self._task(keys[n], order, frames)
                 pending[asyncio.run_coroutine_threadsafe(running, cluster.loop)] = n
             while pending:
-                if not (done := wait(pending, _POLL_SECONDS, FIRST_COMPLETED).done):
+                if not (done := wait(pending, worker.PROGRESS_SECONDS, FIRST_COMPLETED).done):
                     waiting = {call: orders[n].addresses for call, n in pending.items()}
                     idle_since = self._watch(waiting, nbytes, idle_since)
                 for call in done:

@@ -47,11 +47,15 @@ def start_dask(n_workers: int | None = None, **options: Any) -> Any:
     with engine_lock, ExitStack() as undo:
         request = (on_gpus := _has_gpus_to_use()), n_workers, options
         kind = _gpu_cluster_class(n_workers) if on_gpus else distributed.LocalCluster
-        for earlier, client in _started:
+        for earlier, client in _started.copy():
             if earlier == request and client.status == client.cluster.status.name == "running":
                 settings.client = client
                 return client
-        _stop_earlier()
+            _started.clear()
+            if settings.client is client:
+                settings.client = None
+            client.close()
+            client.cluster.close()
         # A task brings its own threads, and gpukit's budgets stand in for Dask's memory limit.
         given: dict[str, Any] = {"threads_per_worker": 1, "memory_limit": 0, "processes": True}
         on_cpu = max(thread_count() // _CORES_A_CPU_WORKER, 1)
@@ -114,12 +118,3 @@ def _need(module: str) -> Any:
     except ImportError as error:
         how = HOW_TO_GET_DASK.replace("dask", "dask-cuda" if module == "dask_cuda" else "dask")
         raise GpukitError(f"start_dask needs {module} ({error}). {how}") from error
-
-
-def _stop_earlier() -> None:
-    while _started:
-        _, client = _started.pop()
-        if settings.client is client:
-            settings.client = None
-        client.close()
-        client.cluster.close()

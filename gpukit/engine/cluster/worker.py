@@ -31,7 +31,7 @@ from gpukit.io.matrices import carried, lazy
 from gpukit.threads import use_threads
 
 Work = Callable[..., Any]
-_PROGRESS_SECONDS = 0.2
+PROGRESS_SECONDS = 0.2
 _thread = ThreadPoolExecutor(1, "gpukit-work")
 #: Results that stay in this process, by their task's key. Dask would move them, or spill them.
 _kept: dict[str, Any] = {}
@@ -78,7 +78,7 @@ def run(key: str, topic: str, order: Frames, *sent: Frames) -> Frames:
     # Dask retires no worker with such a task, and can compute the chunks that this one waits for.
     secede()
     work = _thread.submit(progress.watched_by(watch)(_answer), key, order, sent)
-    while not wait([work], _PROGRESS_SECONDS).done:
+    while not wait([work], PROGRESS_SECONDS).done:
         get_worker().log_event(topic, (key, done))
     rejoin()  # Or the next task would get a new thread, and a new row in the dashboard.
     return work.result()
