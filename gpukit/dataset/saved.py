@@ -104,11 +104,23 @@ def describe_state(now: Annotations, place: str, digests: Mapping[str, str]) -> 
         | ({} if it.was_measured_on(state.kept.obs) else {"of_other_cells": True})
         for it in state.transforms
     }
-    if transforms.keys() <= {"scale"}:
-        described |= {"scaling": transforms["scale"]} if transforms else {}
-        return {"format_version": 1, "resume": described}
-    described["transforms"] = {"order": json.dumps(list(transforms)), **transforms}
-    return {"format_version": 2, "resume": described}
+    if transforms.keys() - {"scale"}:
+        described["transforms"] = {"order": json.dumps(list(transforms)), **transforms}
+    elif transforms:
+        described["scaling"] = transforms["scale"]
+    described["keys"] = json.dumps(_keys(described))
+    return {"format_version": 2 if "transforms" in described else 1, "resume": described}
+
+
+def _keys(value: Any) -> dict[str, Any] | None:
+    return {name: _keys(it) for name, it in value.items()} if isinstance(value, Mapping) else None
+
+
+def _with_only(keys: dict[str, Any] | None, value: Any) -> Any:
+    """A store that was copied over an older one still has that one's logarithm or scaling."""
+    if keys is None:
+        return value
+    return {name: _with_only(keys[name], it) for name, it in value.items() if name in keys}
 
 
 def resume(source: Source) -> tuple[Annotations, tuple[Record, ...]]:
@@ -147,6 +159,7 @@ def _resumed(source: Source, about: Mapping[str, Any]) -> Annotations | None:
         )
     if (described := about.get("resume")) is None:
         return None
+    described = _with_only(json.loads(described.get("keys", "null")), described)
     same_shape = source.matrix.shape == tuple(described["shape"])
     if same_shape and _digest(source.matrix) == described["x_digest"]:
         if described["matrix"] == "X":

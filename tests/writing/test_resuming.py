@@ -248,3 +248,11 @@ def test_format_1_resumes(backend):
     assert not {*ds.obsm, *ds.obsp, *ds.varm}
     assert set(ds.uns) == {"log1p"}
     assert not {"leiden", "highly_variable", "dispersions_norm"} & {*ds.obs, *ds.var}
+
+
+def test_a_store_copied_over_an_older_one_resumes_without_its_steps(cpu, small, tmp_path):
+    to_logged(small).scale(max_value=1).write(older := tmp_path / "older.zarr")
+    (ds := gk.open(small).normalize_total().scale()).write(newer := tmp_path / "newer.zarr")
+    resumed = gk.open(shutil.copytree(newer, older, dirs_exist_ok=True))
+    assert_same(resumed.to_anndata().X, ds.to_anndata().X)
+    assert_same(resumed.pca(3).obsm["X_pca"], ds.pca(3).obsm["X_pca"])
