@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import count
 
-from gpukit.errors import InputError
+from gpukit.errors import InputError, warn
 
 RAW = "raw/X"
 _log = logging.getLogger("gpukit")
@@ -50,5 +51,9 @@ def other_places(
             names = ", ".join(map(repr, layers))
             _log.warning("The raw of %s has other genes, so these layers go: %s", label, names)
         return {}
-    places = {name: f"layers/{name}" for name in layers} | ({"X": "X"} if has_x else {})
-    return {name: place for name, place in places.items() if place != opened}
+    places = {name: f"layers/{name}" for name in layers if f"layers/{name}" != opened}
+    if "X" in places:
+        free = next(it for n in count(1) if (it := "X" + "_" * n) not in layers)
+        warn(f"The layer 'X' of {label} is called {free!r} from here on, to tell it from X itself.")
+        places[free] = places.pop("X")
+    return places | ({"X": "X"} if has_x and opened != "X" else {})

@@ -186,6 +186,13 @@ def test_other_counts_never_replace_those_that_are_open(packed, small):
     assert snapshot(packed) == before
 
 
+def test_a_folder_without_its_zarr_json_can_be_written_over(cpu, small, path):
+    gk.open(small).write(path)
+    (path / "zarr.json").unlink()
+    gk.open(small).write(path, overwrite=True)
+    assert (gk.open(path).to_anndata().X != small.X).nnz == 0
+
+
 def test_counts_are_written_again_only_if_they_differ_or_are_damaged(layered, small, path):
     def is_written(ds):
         with (path / "counts" / "val_data").open() as older:

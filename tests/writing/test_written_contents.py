@@ -102,6 +102,16 @@ def test_a_layer_named_counts_that_was_not_opened_is_kept(cpu, small, tmp_path):
     assert_same(layers["source_counts"], adata.layers["counts"])
 
 
+@pytest.mark.parametrize("kind", ["h5ad", "gpukit"])
+def test_a_layer_named_x_is_kept(cpu, small, tmp_path, kind):
+    adata = small.copy()
+    adata.layers["X"], adata.layers["X_"] = small.X * 2, small.X * 3
+    with pytest.warns(gk.GpukitWarning, match="'X' of .* is called 'X__'"):
+        gk.open(adata).write(path := tmp_path / f"a.{kind}")
+    for name, times in ("X__", 2), ("X_", 3):
+        assert (small.X * times != gk.open(path, layer=name).to_anndata().X).nnz == 0
+
+
 def test_logged_values_are_never_written_as_counts(cpu, small, tmp_path):
     adata = to_logged(small).to_anndata()
     ds = gk.open(adata).highly_variable_genes(n_top_genes=50)

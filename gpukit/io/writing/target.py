@@ -87,7 +87,8 @@ def require_replaceable(path: Path, *, overwrite: bool) -> None:
             return
         if not overwrite:
             raise InputError(f"{path} exists. Choose another name, or give overwrite=True.")
-        if path.is_dir() and not _is_zarr(path) and any(path.iterdir()):
+        is_packed = (path / "checksums.json").is_file() and (path / "counts/idxptr").is_file()
+        if path.is_dir() and not (_is_zarr(path) or is_packed) and any(path.iterdir()):
             raise InputError(f"{path} is a folder but no zarr store, so it is not overwritten.")
 
 
