@@ -23,8 +23,8 @@ import gpukit as gk
 DIMENSIONS, SAMPLE = 50, 20_000
 # Each branch's parent. The first is the trunk.
 PARENTS = -1, 0, 0, 1, 1, 2, 2
-# scanpy would take many minutes for all genes, and for t-SNE of all cells.
-SCANPYS_GENES, SCANPYS_TSNE_CELLS = 200, 10_000
+# scanpy would take many minutes for all genes.
+SCANPYS_GENES = 200
 
 
 def tree(cells, length=30):
@@ -119,11 +119,7 @@ def cpu(cells, repeats):
     name = f"morans_i, {len(genes)} genes"
     compare(name, lambda: ds.morans_i(genes), lambda: sc.metrics.morans_i(graph, values))
     print(f"morans_i, {ds.n_vars:,} genes: gpukit {seconds_of(ds.morans_i, 0):.2f} s", flush=True)
-    print(f"tsne, {len(ds):,} cells: gpukit {seconds_of(ds.tsne, 0):.2f} s", flush=True)
-    some = ds[: min(len(ds), SCANPYS_TSNE_CELLS)]
-    theirs = some.adata.copy()
-    mine, other = seconds_of(some.tsne, 0), seconds_of(lambda: sc.tl.tsne(theirs, n_jobs=-1), 0)
-    print(f"tsne, {len(some):,} cells: gpukit {mine:.2f} s, scanpy {other:.2f} s")
+    compare("tsne", ds.tsne, lambda: sc.tl.tsne(adata, n_jobs=-1))
 
 
 def truth(cells, _repeats):
