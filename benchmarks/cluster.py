@@ -26,7 +26,8 @@ from packed import Inputs, to_pca
 import gpukit as gk
 from gpukit.engine.cluster.attach import attached
 
-CELLS, WARM_UP_CELLS = 1_000_000, 3000
+# Each of eight CPU workers must fill a tile in the warm-up, or PCA's kernels are not compiled.
+CELLS, WARM_UP_CELLS = 1_000_000, 40_000
 
 
 def paths_of(inputs, kind):
