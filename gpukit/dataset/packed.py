@@ -77,7 +77,7 @@ class PackedFolder:
 
     def finish_counts(self) -> str:
         """Write the names, which may have been edited, and return the matrix's digest."""
-        write_names(self._draft / COUNTS, *(self._now[it].index.tolist() for it in ("obs", "var")))
+        write_names(self._draft / COUNTS, *(self._now[it].index for it in ("obs", "var")))
         matrix = stored_matrix(self._draft / COUNTS, None, Request())
         return matrix_digest(matrix.offsets(), matrix.read)
 

@@ -60,6 +60,67 @@ def decoded(parts: Sequence[Located], *, arrow: bool) -> Any:
     return text
 
 
+def plain_in_arrow(names: Any) -> Any:
+    """Return many names as Arrow's binary array, if pandas keeps them in Arrow.
+
+    Return None also if one is missing or has a control character, which some files cannot hold.
+    """
+    if not is_arrow(getattr(names, "dtype", None)) or len(names) < MANY:
+        return None
+    import pyarrow as pa
+
+    text = pa.chunked_array(pa.array(getattr(names, "array", names))).cast(pa.large_binary())
+    text = text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()
+    return None if text.null_count or _bytes(text).min(initial=32) < 32 else text
+
+
+def as_lines(text: Any) -> NDArray[np.uint8]:
+    """Return the bytes of `plain_in_arrow`, with a line end after each name."""
+    import pyarrow as pa
+
+    return _joined(text, pa.scalar(b"\n", text.type))
+
+
+def as_vlen_utf8(text: Any, count: int) -> NDArray[np.uint8]:
+    """Return them as a zarr chunk of `count` strings: that number, and each after its length."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    lengths = pa.py_buffer(pc.binary_length(text).to_numpy().astype("<u4"))
+    before = pa.Array.from_buffers(pa.binary(4), len(text), [None, lengths]).cast(text.type)
+    head, empty = np.array([count], "<u4").view(np.uint8), np.zeros(4 * (count - len(text)), "u1")
+    return np.concatenate([head, _joined(before, text), empty])
+
+
+def as_fixed_width(text: Any) -> NDArray[np.bytes_] | None:
+    """Return them padded with zeros, unless a few long ones would make that wasteful."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    width = pc.max(pc.binary_length(text)).as_py() + 1
+    if width > 2 * len(_bytes(text)) / len(text) + 8:
+        return None
+    return _bytes(pc.ascii_rpad(text.view(pa.large_string()), width, "\0")).view(f"S{width}")
+
+
+def _joined(first: Any, second: Any) -> NDArray[np.uint8]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    return _bytes(pc.binary_join_element_wise(first, second, pa.scalar(b"", first.type)))
+
+
+def _bytes(text: Any) -> NDArray[np.uint8]:
+    data, bounds = _buffers(text)
+    return data[bounds[0] : bounds[-1]]
+
+
+def _buffers(text: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+    return np.frombuffer(data or b"", np.uint8), bounds
+
+
 def is_text(names: pd.Index) -> bool:
     """Tell whether each is a string."""
     return names.inferred_type == "string" and not names.hasnans
@@ -95,13 +156,7 @@ def _hashes(parts: Sequence[pd.Index]) -> NDArray[np.int64]:
     chunks = [chunk for it in arrays for chunk in getattr(it, "chunks", [it]) if len(chunk)]
     rows = [0, *accumulate(map(len, chunks))]
     hashes = np.empty(rows[-1], np.int64)
-
-    def hash_chunk(at: int) -> None:
-        _, offsets, data = chunks[at].buffers()
-        bounds = np.frombuffer(offsets, np.int64, len(chunks[at]) + 1, 8 * chunks[at].offset)
-        _hash(np.frombuffer(data or b"", np.uint8), bounds, hashes[rows[at] :])
-
-    map_threads(hash_chunk, range(len(chunks)))
+    map_threads(lambda at: _hash(*_buffers(chunks[at]), hashes[rows[at] :]), range(len(chunks)))
     return hashes
 
 

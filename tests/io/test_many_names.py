@@ -24,6 +24,15 @@ def few_are_many(monkeypatch):
     monkeypatch.setattr(strings, "MANY", 4)
 
 
+@pytest.fixture(autouse=True, params=["python", "pyarrow"])
+def storage(request):
+    if request.param == "pyarrow":
+        pytest.importorskip("pyarrow")
+        pytest.importorskip("pandas", "3")
+    with pd.option_context("mode.string_storage", request.param):
+        yield request.param
+
+
 def cells(names, **obs):
     matrix = sparse.csr_matrix(np.ones((len(names), 2), np.float32))
     adata = ad.AnnData(matrix, pd.DataFrame(obs, pd.RangeIndex(len(names)).astype(str)))
@@ -52,6 +61,32 @@ def test_text_opens_as_it_does_through_the_libraries(tmp_path, monkeypatch, suff
     assert list(opened.obs_names) == list(opened.uns["words"]) == NAMES
     pd.testing.assert_frame_equal(opened.obs, expected.obs)
     assert opened.uns["words"].dtype == expected.uns["words"].dtype
+
+
+PLAIN = ["", "é細胞🧬", " a ", *NAMES[4:]]
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr", "gpukit"])
+@pytest.mark.parametrize(
+    "names", [PLAIN, [*PLAIN, "x" * 70_000], [*PLAIN, "a\nb"], [*PLAIN, "a\0b"], [""] * 9]
+)
+@pytest.mark.parametrize("storage", ["pyarrow"], indirect=True)
+def test_names_in_arrow_are_written_as_pythons_are(cpu, tmp_path, monkeypatch, suffix, names):
+    monkeypatch.setattr("gpukit.io.writing.large.CHUNK", 16 * 700)
+    whole = pd.Series(["before", *names], dtype="str")
+    in_pieces = pd.Index(pd.concat([whole[1:4], whole[4:]]))
+    ours, plain = (tmp_path / f"{it}.{suffix}" for it in ("arrow", "objects"))
+    for path, index in (ours, in_pieces), (plain, pd.Index(names, object)):
+        adata = cells(names)
+        adata.obs.index = index
+        ds = gk.open(adata)
+        assert strings.is_arrow(ds.obs_names.dtype) == (path == ours)
+        ds.write(path)
+    assert list(gk.open(ours).obs_names) == names
+    read = ad.read_h5ad if suffix == "h5ad" else ad.read_zarr
+    pd.testing.assert_frame_equal(read(ours).obs, read(plain).obs)
+    if suffix == "gpukit":
+        assert len({(it / "counts/col_names").read_bytes() for it in (ours, plain)}) == 1
 
 
 @pytest.mark.skipif(pd.__version__.startswith("2."), reason="the type came with pandas 3")

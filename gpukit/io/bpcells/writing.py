@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpukit.bitpacking import RUN, Runs
+from gpukit.io import strings
 from gpukit.io.bpcells import arrays
 from gpukit.io.bpcells.matrix import VALUE_TYPES
 from gpukit.io.bpcells.pages import PagedFile
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from pathlib import Path
 
+    import pandas as pd
     from numpy.typing import NDArray
 
     from gpukit.io.bpcells.checksums import Summary
@@ -111,9 +113,13 @@ class BpcellsWriter:
         map_threads(lambda it: it[0].write(*it[1]), pages, "write")
 
 
-def write_names(folder: Path, cells: list[Any], genes: list[Any]) -> None:
+def write_names(folder: Path, cells: pd.Index, genes: pd.Index) -> None:
     """Write a name a line."""
-    for file, names in (("col_names", cells), ("row_names", genes)):
+    for file, index in (("col_names", cells), ("row_names", genes)):
+        if (plain := strings.plain_in_arrow(index)) is not None:
+            (folder / file).write_bytes(strings.as_lines(plain).data)
+            continue
+        names = index.tolist()
         try:
             text = "\n".join(names)
         except TypeError:

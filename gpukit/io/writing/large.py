@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit.io import strings
 from gpukit.io.writing.chunks import blosc, new_zarr_array, put_chunk
 from gpukit.threads import map_threads
 
@@ -30,12 +31,18 @@ def write_any(
     dataset_kwargs: Mapping[str, Any],
 ) -> None:
     """Be the callback of anndata's `write_dispatched`."""
+    from anndata.experimental import write_dispatched
     from scipy import sparse
 
     kind, is_zarr = iospec.encoding_type, hasattr(group, "create_array")
     encoding = {"encoding-type": kind, "encoding-version": iospec.encoding_version}
     is_sparse = sparse.issparse(value) and value.nnz >= LEAST
-    if is_sparse and is_zarr:
+    if (text := strings.plain_in_arrow(value)) is not None:
+        if (stored := _write_names(group, name, text)) is None:
+            write_dispatched(group, name, value.to_numpy(object), write_any)
+        else:
+            stored.attrs.update({"encoding-type": "string-array", "encoding-version": "0.2.0"})
+    elif is_sparse and is_zarr:
         parts = group.create_group(name, attributes=encoding | {"shape": list(value.shape)})
         for part in ("data", "indices", "indptr"):
             _write_array(parts, part, getattr(value, part))
@@ -52,6 +59,29 @@ def _is_large(value: Any, zarr_format: int) -> bool:
         return False
     dtype = value.dtype
     return (dtype.kind in "biuf" and dtype.isnative) or (dtype.kind == "O" and zarr_format > 2)
+
+
+def _write_names(group: Any, name: str, text: Any) -> Any:
+    """Write `plain_in_arrow`'s names. Return None for those that must be Python's strings first."""
+    import h5py
+
+    if not hasattr(group, "create_array"):
+        if (fixed := strings.as_fixed_width(text)) is None:
+            return None
+        dataset = group.create_dataset(name, fixed.shape, h5py.string_dtype())
+        dataset.write_direct(fixed.view(h5py.string_dtype(length=fixed.itemsize)))
+        return dataset
+    if group.metadata.zarr_format < 3:
+        return None
+    rows, dtype = min(CHUNK // 16, len(text)), np.dtype(object)
+    array = new_zarr_array(group, name, (len(text),), dtype, (rows,))
+
+    def write(start: int) -> None:
+        data = strings.as_vlen_utf8(text[start : start + rows], rows)
+        put_chunk(array, start // rows, blosc(dtype).encode(data))
+
+    map_threads(write, range(0, len(text), rows), "write")
+    return array
 
 
 def _write_array(group: Any, name: str, values: NDArray[Any]) -> Any:

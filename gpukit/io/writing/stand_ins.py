@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukit.errors import warn
-from gpukit.io import originals
+from gpukit.io import originals, strings
 from gpukit.io.originals import objects, spell
 
 #: What is written, and the note on it.
@@ -86,7 +86,9 @@ class Encoder:
     def _frame(self, table: Any, label: str) -> Stored:
         import pandas as pd
 
-        index, about_index = self._index(table.index, label)
+        # `write_any` writes these as they are, which is far sooner than from Python's strings.
+        as_it_is = table.index.name is None and strings.plain_in_arrow(table.index) is not None
+        index, about_index = (table.index, {}) if as_it_is else self._index(table.index, label)
         names, notes = self._names(table.columns, "_index"), {}
         columns = {}
         for (name, column), stored in zip(table.items(), names, strict=True):
