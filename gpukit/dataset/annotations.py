@@ -39,6 +39,8 @@ class Annotations:
     withheld: set[Key] = field(default_factory=set)
     #: The source's columns that were the user's when gpukit wrote it.
     handmade: frozenset[Key] = frozenset()
+    #: For markers in the source's `uns`, the groups that its `obs` calls otherwise, or lacks.
+    group_labels: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     #: While the cell of `uns["iroot"]` is hidden: its row in the source, and whose the entry was.
     hidden_root: tuple[int, Origin] | None = None
 

@@ -411,7 +411,8 @@ class Dataset(
             now = self._live.read()
             self._live.warn_of_matrices("the file")
             with events.measured("write", now):
-                writing.write(self._store, now, self.history, path, counts, overwrite, compression)
+                steps = self.history, self._entries
+                writing.write(self._store, now, *steps, path, counts, overwrite, compression)
 
     def to_device(self) -> Self:
         """Bring the counts to the GPU now, as far as the budget allows.

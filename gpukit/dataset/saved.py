@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from gpukit.dataset import columns, saved_scores, written_x
+from gpukit.dataset import columns, ranked_groups, saved_scores, written_x
 from gpukit.dataset.annotations import MAPPING_SLOTS, Annotations
 from gpukit.dataset.history import Record
 from gpukit.errors import GpukitError, InputError, warn
@@ -32,6 +32,7 @@ from gpukit.steps.transforms import stored_numbers
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
+    from gpukit.dataset.history import HistoryEntry
     from gpukit.engine.task import Workload
     from gpukit.io import Matrix, Source
     from gpukit.steps.base import StepContext
@@ -82,7 +83,9 @@ def _read_history(about: Mapping[str, Any]) -> tuple[Record, ...]:
     return tuple(records)
 
 
-def describe_state(now: Annotations, place: str, digests: Mapping[str, str]) -> dict[str, Any]:
+def describe_state(
+    now: Annotations, entries: Sequence[HistoryEntry], place: str, digests: Mapping[str, str]
+) -> dict[str, Any]:
     """Return what it takes to resume, over the kept cells and genes, and the format of that."""
     state, genes = now.state, now.state.kept.var
     described: dict[str, Any] = {
@@ -94,6 +97,7 @@ def describe_state(now: Annotations, place: str, digests: Mapping[str, str]) -> 
         "results": json.dumps(_describe_results(now)),
         "handmade": json.dumps(_describe_handmade(now)),
         **saved_scores.describe_queries(now),
+        **ranked_groups.describe_labels(now, entries),
     }
     if state.factors is not None:
         described["factors"] = state.kept.obs.take(state.factors)
@@ -215,7 +219,10 @@ def _restored(source: Source, described: Mapping[str, Any]) -> Annotations:
         placed[key] = placed[key][0], "step"
     keys = [*json.loads(described.get("handmade", "[]")), *(it["key"] for it in listed)]
     handmade = frozenset((slot, name) for slot, name in keys) - results.keys()
-    return Annotations(replace(source, **rest), state, start.slots, placed, handmade=handmade)
+    labels = ranked_groups.read_labels(source, described)
+    return Annotations(
+        replace(source, **rest), state, start.slots, placed, handmade=handmade, group_labels=labels
+    )
 
 
 def _read_transforms(described: Mapping[str, Any], state: State) -> tuple[Transform, ...]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from gpukit.dataset.annotations import Annotations
-    from gpukit.dataset.history import Record
+    from gpukit.dataset.history import HistoryEntry, Record
     from gpukit.engine.store import Store
 
 _Result = TypeVar("_Result")
@@ -38,6 +38,7 @@ def write(
     store: Store,
     now: Annotations,
     history: Sequence[Record],
+    entries: Sequence[HistoryEntry],
     given: Any,
     counts: bool,
     overwrite: bool,
@@ -70,7 +71,7 @@ def write(
                 if not history:
                     raise
                 raise InputError(f"{error} {_WITHOUT_COUNTS}") from error
-            about |= saved.describe_state(now, *stored)
+            about |= saved.describe_state(now, entries, *stored)
         output.do(lambda: write_element(output.root["uns"], saved.KEY, about, "The history"))
     if packed:
         packed.remember()

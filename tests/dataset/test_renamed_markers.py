@@ -1,6 +1,12 @@
 """The table of markers after another column was assigned to `obs`."""
 
+import json
+import warnings
+
+import h5py
+import pandas as pd
 import pytest
+from anndata.io import read_elem, write_elem
 
 import gpukit as gk
 
@@ -65,3 +71,52 @@ def test_a_few_relabelled_cells_change_no_name(ds):
     whole = ds.rank_genes_groups_df(None)
     ds.obs.loc[ds.obs_names[ds.obs["sample"] == "sample_1"][:3], "sample"] = "sample_2"
     assert ds.rank_genes_groups_df(None).equals(whole)
+
+
+@pytest.mark.parametrize("names", [["T", "B", "NK"], ["sample_2", "sample_3", "sample_1"]])
+def test_new_names_outlast_writing(ds, tmp_path, names):
+    warnings.filterwarnings("ignore", ".*was ranked as")
+    second = ds.rank_genes_groups_df("sample_2")
+    assign(ds, names)
+    for file in "b.h5ad", "c.gpukit" if "T" in names else "c.h5ad":
+        ds.write(tmp_path / file)
+        ds = gk.open(tmp_path / file)
+        assert ds.rank_genes_groups_df(names[1]).equals(second)
+    assert list(ds.uns["rank_genes_groups"]["names"].dtype.names) == OLD
+    ds.obs["sample"] = ds.obs["sample"].map(dict(zip(names, "xyz", strict=True)))
+    assert ds.rank_genes_groups_df("y").equals(second)
+
+
+def test_a_merged_group_whose_name_was_taken_stays_gone_in_a_file(ds, tmp_path):
+    third = ds.rank_genes_groups_df("sample_3")
+    assign(ds, ["T", "T", "sample_1"])
+    ds.write(tmp_path / "b.h5ad")
+    with pytest.warns(gk.GpukitWarning, match="no longer has|was ranked as"):
+        table = gk.open(tmp_path / "b.h5ad").rank_genes_groups_df(None)
+    assert table["group"].unique().tolist() == ["formerly sample_1", "sample_2", "sample_1"]
+    assert table["names"].tolist()[-5:] == third["names"].tolist()
+
+
+def test_names_that_another_program_put_back_are_taken_as_they_are(ds, tmp_path):
+    whole, column = ds.rank_genes_groups_df(None), ds.obs["sample"].copy()
+    assign(ds, ["sample_2", "sample_1", "sample_3"])
+    ds.write(tmp_path / "b.h5ad")
+    with h5py.File(tmp_path / "b.h5ad", "r+") as file:
+        noted = json.loads(read_elem(file["uns/gpukit/resume/group_labels"]))["rank_genes_groups"]
+        assert noted["labels"] == {"sample_1": "sample_2", "sample_2": "sample_1"}
+        write_elem(file["obs"], "sample", column.array)
+    assert gk.open(tmp_path / "b.h5ad").rank_genes_groups_df(None).equals(whole)
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_the_sources_markers_do_not_pass_to_new_clusters(cpu, tmp_path, is_written):
+    first = gk.open(gk.simulate(150, 200)).normalize_total().log1p().pca(5).neighbors()
+    first.obs["leiden"] = pd.Categorical(list("012") * 50)
+    ds = gk.open(first.rank_genes_groups("leiden", n_genes=5).to_anndata()).leiden()
+    if is_written:
+        ds.write(tmp_path / "a.h5ad")
+        ds = gk.open(tmp_path / "a.h5ad")
+    for _ in range(2):
+        with pytest.warns(gk.GpukitWarning, match=r"no longer has the groups \['0', '1', '2'\]"):
+            assert ds.rank_genes_groups_df(None).equals(first.rank_genes_groups_df(None))
+        ds.obs["leiden"] = ds.obs["leiden"].cat.rename_categories(lambda it: f"type {it}")

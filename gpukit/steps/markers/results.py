@@ -18,7 +18,7 @@ _FRACTIONS = {"pts": "pct_nz_group", "pts_rest": "pct_nz_reference"}
 
 def require_ranking(entry: Any, key: str) -> Mapping[str, Any]:
     """Return `uns[key]`, given as `entry`, if it holds markers."""
-    if not _is_ranking(entry):
+    if not is_ranking(entry):
         raise InputError(f"There are no markers in uns[{key!r}]. Run rank_genes_groups() first.")
     ranking: Mapping[str, Any] = entry
     return ranking
@@ -26,7 +26,7 @@ def require_ranking(entry: Any, key: str) -> Mapping[str, Any]:
 
 def with_missing_names(entry: Any) -> Any:
     """Return an entry of a file's `uns` with NaN for filtered markers, which are written as ""."""
-    if not _is_ranking(entry):
+    if not is_ranking(entry):
         return entry
     groups = entry["names"].dtype.names
     names = [entry["names"][group].astype(object) for group in groups]
@@ -58,7 +58,8 @@ def marker_table(ranking: Mapping[str, Any], groups: Mapping[str, str]) -> pd.Da
     return joined
 
 
-def _is_ranking(entry: Any) -> bool:
-    if not (isinstance(entry, Mapping) and "params" in entry):
+def is_ranking(entry: Any) -> bool:
+    """Say whether an entry of `uns` holds markers."""
+    if not (isinstance(entry, Mapping) and isinstance(entry.get("params"), Mapping)):
         return False
     return isinstance(names := entry.get("names"), np.ndarray) and bool(names.dtype.names)
