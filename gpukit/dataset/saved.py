@@ -206,7 +206,7 @@ def _restored(source: Source, described: Mapping[str, Any]) -> Annotations:
         if not (base := float(described["log_base"])) > 1:
             raise ValueError(f"{base} is no base of a logarithm")
         state = replace(state, log_base=base)
-    state = saved_scores.with_queries(state, described)
+    state = saved_scores.with_queries(state, source, described)
 
     rest: dict[str, Any] = {
         axis: getattr(source, axis).drop(columns=[name for slot, name in results if slot == axis])

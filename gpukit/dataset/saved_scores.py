@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit.steps.scores import ScoreRecipe
-from gpukit.steps.scrublet.step import CALL, SCORE, FilteredRun, Scrublet
+from gpukit.steps.scrublet.step import CALL, SCORE, FilteredRun, Scrublet, batches_digest
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Mapping
 
     from gpukit.dataset.annotations import Annotations
+    from gpukit.io.source import Source
     from gpukit.steps.state import State
 
 
@@ -50,7 +51,7 @@ def describe_queries(now: Annotations) -> dict[str, Any]:
     return described
 
 
-def with_queries(state: State, described: Mapping[str, Any]) -> State:
+def with_queries(state: State, source: Source, described: Mapping[str, Any]) -> State:
     """Return a resumed state that knows what `describe_queries` noted."""
     stored, results = described.get("queried_scores", {}), dict(state.results)
     queried: dict[Hashable, dict[str, tuple[Any, Hashable]]] = {}
@@ -65,5 +66,8 @@ def with_queries(state: State, described: Mapping[str, Any]) -> State:
             name = it["query"] if isinstance(it["query"], str) else frozenset(it["query"])
             queried.setdefault(name, {})[it["column"]] = values, recipe
     if (call := described.get("filtered_scrublet")) and (key := ("obs", SCORE)) in results:
-        results[key] = replace(results[key], recipe=FilteredRun(str(call)))
+        about = results.get(("uns", Scrublet.name))
+        labels = source.obs.get(about.value.get("batched_by")) if about else None
+        batches = None if labels is None else batches_digest(labels)
+        results[key] = replace(results[key], recipe=FilteredRun(str(call), batches))
     return replace(state, results=results, queried_scores=queried)

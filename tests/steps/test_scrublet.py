@@ -206,6 +206,20 @@ def test_scoring_again_after_resuming_removes_no_more(cpu, study, tmp_path):
         )
 
 
+def test_other_batches_are_scored_after_resuming_but_not_renamed_ones(cpu, study, tmp_path):
+    ds = gk.open(study).scrublet("sample", threshold=0.1).filter_cells(query=KEEP)
+    ds.write(tmp_path / "a.h5ad")
+    first, ds = score(ds), gk.open(tmp_path / "a.h5ad")
+    ds.obs["sample"] = "renamed " + ds.obs["sample"].astype(str)
+    assert np.array_equal(score(ds.scrublet("sample", threshold=0.1)), first)
+    ds.obs["sample"] = np.where(np.arange(len(ds)) % 2, "x", "y")
+    alone = gk.open(study)[ds.obs_names]
+    alone.obs["sample"] = ds.obs["sample"]
+    with pytest.warns(gk.GpukitWarning, match="filtered out before the file was written"):
+        ds.scrublet("sample", threshold=0.1)
+    assert np.array_equal(score(ds), score(alone.scrublet("sample", threshold=0.1)))
+
+
 def test_a_new_threshold_brings_cells_back(cpu, study):
     ds = gk.open(study)
     everyone = score(ds.scrublet("sample", threshold=0.1))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+import xxhash
 
 from gpukit.backends.cpu.search import marked_neighbors_bytes
 from gpukit.backends.cuda.shapes import gap_rows
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from gpukit.engine.budget import Footprint
     from gpukit.engine.task import Workload
     from gpukit.steps.base import StepContext
-    from gpukit.steps.state import Kept, State
+    from gpukit.steps.state import Kept
 
 SCORE, CALL = "doublet_score", "predicted_doublet"
 #: The bins, from 0 to 1, in which the scores of all cells are counted before any is filtered out.
@@ -60,6 +61,15 @@ class FilteredRun(NamedTuple):
 
     #: The step's `repr`.
     call: str
+    #: The `batches_digest` of the file's cells, if they were scored by batch.
+    batches: int | None
+
+
+def batches_digest(labels: Any) -> int:
+    """Digest which cells share a label, whatever the labels are called."""
+    import pandas as pd
+
+    return xxhash.xxh3_64_intdigest(pd.factorize(labels)[0].data)
 
 
 @dataclass(kw_only=True)
@@ -133,7 +143,7 @@ class Scrublet(Step):
         return max(self.n_prin_comps + 1, 10)
 
     def run(self, context: StepContext) -> Outcome:
-        if stored_run := self._from_file(context.state):
+        if stored_run := self._from_file(context):
             return stored_run
         among, filters = _before_own_filter(context)
         groups: dict[Any, Selection] = {None: among.obs}
@@ -162,15 +172,19 @@ class Scrublet(Step):
         recipes: dict[Any, Any] = dict.fromkeys(entries, _ScoringRun(filters, object()))
         return Outcome(context.state, entries, recipes, covers=among.obs)
 
-    def _from_file(self, state: State) -> Outcome | None:
+    def _from_file(self, context: StepContext) -> Outcome | None:
         """Scoring the singlets on their own would call further doublets."""
+        state, tables = context.state, context.tables
         keys = ("obs", SCORE), ("obs", CALL), ("uns", self.name)
         results = {key: state.results[key] for key in keys if key in state.results}
         run = results[keys[0]].recipe if keys[0] in results else None
         if not isinstance(run, FilteredRun):
             return None
         is_subset = not (state.base.obs.is_everything and state.base.var.is_everything)
-        if is_subset or run.call != repr(self) or len(results) < len(keys):
+        batches = None
+        if self.batch_key is not None and self.batch_key in tables["obs"]:
+            batches = batches_digest(tables.whole_column("obs", self.batch_key))
+        if is_subset or run != (repr(self), batches) or len(results) < len(keys):
             warn(
                 "Doublets were filtered out before the file was written. scrublet now scores the "
                 "other cells on their own, and will call some of them doublets too."
