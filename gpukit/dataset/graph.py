@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from gpukit.dataset.preprocessing import StepMethods
+from gpukit.dataset.ranked_groups import require_same_groups
 from gpukit.steps import checks
 from gpukit.steps.dendrogram import Dendrogram
 from gpukit.steps.leiden import Leiden
@@ -418,8 +419,11 @@ class GraphAnalysis(StepMethods):
         True
         """
         key = checks.text("key", key, optional=True) or "rank_genes_groups"
-        if groupby is None:  # The footprint depends on its groups.
-            groupby = require_ranking(cast("Dataset", self).uns.get(key), key)["params"]["groupby"]
+        dataset = cast("Dataset", self)
+        ranked_by = require_ranking(dataset.uns.get(key), key)["params"]["groupby"]
+        if groupby in (None, ranked_by):
+            groupby = ranked_by  # The footprint depends on its groups.
+            require_same_groups(dataset._live.read(), dataset._entries, key)
         return self._call(FilterRankGenesGroups, locals(), use_raw=(False, None))
 
     def dendrogram(

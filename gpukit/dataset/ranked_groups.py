@@ -55,6 +55,16 @@ def choose_groups(
     return chosen
 
 
+def require_same_groups(now: Annotations, entries: Sequence[HistoryEntry], key: str) -> None:
+    """Refuse to look up ranked groups by names that `obs` has given to other cells, or to none."""
+    if moved := [name for name, it in _present_labels(now, entries, key).items() if it != name]:
+        column = _groupby(now["uns"][key])
+        raise InputError(
+            f"The cells that were ranked as {moved[0]!r} are no longer that group of "
+            f"obs[{column!r}]. Run rank_genes_groups({column!r}) again."
+        )
+
+
 def describe_labels(now: Annotations, entries: Sequence[HistoryEntry]) -> dict[str, str]:
     """Return the entry of `uns["gpukit"]["resume"]`; none if all groups have their first names."""
     noted = {}

@@ -44,6 +44,14 @@ def test_groups_go_by_their_new_names_and_their_old(ds, kind):
         ds.rank_genes_groups_df("DC")
 
 
+def test_markers_are_not_filtered_by_the_cells_that_took_their_name(ds):
+    ds.filter_rank_genes_groups()
+    assign(ds, ["sample_2", "sample_1", "sample_3"])
+    with pytest.raises(gk.InputError, match="ranked as 'sample_1' are no longer that group"):
+        ds.filter_rank_genes_groups()
+    ds.rank_genes_groups("sample").filter_rank_genes_groups()
+
+
 def test_swapped_names_mean_what_obs_says(ds):
     second = ds.rank_genes_groups_df("sample_2")
     assign(ds, ["sample_2", "sample_1", "sample_3"])
