@@ -8,9 +8,13 @@ import os
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import gpukit as gk
+
+# As without pyarrow, which gpukit does not ask for. io/test_many_names.py tests both ways.
+pd.options.mode.string_storage = "python"
 
 
 @pytest.hookimpl(trylast=True)
