@@ -1,5 +1,6 @@
 """Whatever goes wrong, no half file appears and an older one stays whole."""
 
+import asyncio
 import errno
 import gc
 import os
@@ -9,13 +10,15 @@ import sys
 import threading
 
 import pytest
+import zarr
 from builders import to_logged
 from writing_support import assert_holds, both_formats, read, save, snapshot
+from zarr.storage import LocalStore
 
 import gpukit as gk
 from gpukit import progress
 from gpukit.backends import selection
-from gpukit.io.writing import atomic
+from gpukit.io.writing import atomic, containers
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
@@ -100,6 +103,28 @@ def test_running_out_of_room_leaves_the_older_file(older, source, tmp_path):
     assert writer.returncode == 0, writer.stderr
     assert writer.stdout.count("Nothing there was changed") == 8, writer.stdout
     assert snapshot(tmp_path) == before
+
+
+def test_a_slow_write_beside_a_failed_one_leaves_nothing(tmp_path, monkeypatch):
+    real, ended = LocalStore.set, threading.Event()
+
+    async def uneven(store, key, value):
+        if key.endswith(".zattrs"):
+            raise OSError(errno.ENOSPC, "full")
+        await asyncio.sleep(0.3)
+        await real(store, key, value)
+        ended.set()
+
+    monkeypatch.setattr(LocalStore, "set", uneven)
+    # In format 2 a group has two files, which are written side by side.
+    with (
+        pytest.raises(OSError, match="full"),
+        atomic.staged(tmp_path / "a.zarr", overwrite=False) as draft,
+        containers._local_store(draft) as opened,
+    ):
+        zarr.open_group(opened, mode="w", zarr_format=2)
+    assert ended.wait(10)
+    assert not list(tmp_path.iterdir())
 
 
 @both_formats

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,37 @@ def _zarr(path: Path, always_format_3: bool) -> Iterator[Opened]:
         zarr_format = getattr(anndata.settings, "zarr_write_format", 3)
         if always_format_3 and zarr_format != 3:
             stack.enter_context(anndata.settings.override(zarr_write_format=(zarr_format := 3)))
-        root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+        store = stack.enter_context(_local_store(path))
+        root = zarr.open_group(store, mode="w", zarr_format=zarr_format)
         yield root, lambda: None
         zarr.consolidate_metadata(root.store)
+
+
+@contextmanager
+def _local_store(path: Path) -> Iterator[Any]:
+    """Let no write outlive the block. After one fails, zarr's others would make the folder anew."""
+    from zarr.storage import LocalStore
+
+    over, begun = threading.Event(), []
+
+    async def write(method: Any, *arguments: Any) -> None:
+        begun.append(done := threading.Event())
+        try:
+            if not over.is_set():
+                await method(*arguments)
+        finally:
+            done.set()
+
+    class DraftStore(LocalStore):
+        async def set(self, key: str, value: Any) -> None:
+            await write(super().set, key, value)
+
+        async def set_if_not_exists(self, key: str, value: Any) -> None:
+            await write(super().set_if_not_exists, key, value)
+
+    try:
+        yield DraftStore(path)
+    finally:
+        over.set()
+        for done in begun:
+            done.wait()
