@@ -12,12 +12,13 @@ from natsort import natsorted
 
 from gpukit.backends.selection import describe_backend
 from gpukit.config import settings
-from gpukit.engine.cluster import budgets, checks, worker
+from gpukit.engine.cluster import budgets, checks, checksums, worker
 from gpukit.engine.cluster.machines import Machine, inspect
 from gpukit.engine.residency import Residency
 from gpukit.engine.session import engine_lock
 from gpukit.engine.store import stores
 from gpukit.errors import GpukitError, InputError, warn
+from gpukit.io.matrices import lazy
 
 HOW_TO_GET_DASK = "Install gpukit with its 'dask' extra, as in: pip install 'gpukit[dask]'"
 #: How long to wait for a first worker: enough for a nanny to replace one that died.
@@ -128,6 +129,7 @@ def attach(client: Any) -> None:
             "gk.start_dask(), or give Client(cluster) without asynchronous=True. "
             f"No Dask yet? {HOW_TO_GET_DASK}"
         )
+    lazy.Remote.fetch = checksums.fetch_chunk
     if not hasattr(client, "_gpukit"):  # Kept on its client, so that the two live equally long.
         client._gpukit = AttachedCluster(client)
     with engine_lock:

@@ -36,7 +36,6 @@ _thread = ThreadPoolExecutor(1, "gpukit-work")
 #: Results that stay in this process, by their task's key. Dask would move them, or spill them.
 _kept: dict[str, Any] = {}
 _cancelled: set[str] = set()
-lazy.Remote.fetch = fetch_chunk
 
 
 class LostError(Exception):
