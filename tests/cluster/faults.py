@@ -155,6 +155,7 @@ def forbid_reading():
 
 
 def forbid_pieces():
+    worker._no_rows()  # It is made from a piece too, once, and is no share.
     open_share = worker.open_share
     _patch(worker, "open_share", lambda *how: open_share(*how) if len(how) == 4 else None)
 
