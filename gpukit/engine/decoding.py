@@ -10,18 +10,17 @@ import numpy as np
 
 from gpukit.backends.cpu.packing import TooNarrowError, checksum_words
 from gpukit.backends.protocol import UploadedEntries
-from gpukit.bitpacking import PAGE_WORDS, RUN, Runs
+from gpukit.bitpacking import RUN, Runs
 from gpukit.blocks import PIECE_BYTES, Block, Receipt
 from gpukit.engine.loading import Load
 from gpukit.errors import InputError
+from gpukit.io.bpcells.checksums import PAGE_BYTES
 
 if TYPE_CHECKING:
     from gpukit.backends.protocol import Array, DeviceMemory
     from gpukit.blocks import Layout, Span, ValueRange
     from gpukit.io.bpcells.arrays import FileRange, StoredEntries
     from gpukit.io.source import Matrix
-
-_PAGE_BYTES = 4 * PAGE_WORDS
 
 
 class NotDecodedError(Exception):
@@ -46,7 +45,7 @@ class DecodingLoad(Load):
         super().__init__(span, layout, memory, upload_bytes(stored))
         self._codec, self._stored = memory.codec, stored
         self._places = [0, *accumulate(len(it.pages) for it in _ranges(stored))]
-        self._sums = np.zeros(self._places[-1] // _PAGE_BYTES, np.uint64)
+        self._sums = np.zeros(self._places[-1] // PAGE_BYTES, np.uint64)
 
     def start_reading(self, matrix: Matrix, *, keep_on_host: bool) -> None:
         assert not keep_on_host
@@ -84,7 +83,7 @@ class DecodingLoad(Load):
     def _copy(self, part: FileRange, pages: range, place: int) -> list[tuple[int, ValueRange]]:
         target = self._target(place, len(pages))
         sums = part.file.read_unchecked(pages.start, target)
-        self._sums[place // _PAGE_BYTES :][: len(sums)] = sums
+        self._sums[place // PAGE_BYTES :][: len(sums)] = sums
         self._send(place, target)
         return []
 

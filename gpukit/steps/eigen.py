@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukit.backends.cpu.eigen import top_eigenpairs
 from gpukit.engine.passes import adopt, summed
 from gpukit.errors import InputError, warn
 
@@ -90,8 +89,7 @@ def _of_gram(
     scatter = _finite(float(gram.trace()) - cells * float(mean @ mean))
     if centre:
         gram -= backend.xp.outer(sums, sums / cells)
-    solve = top_eigenpairs if backend.name == "cpu" else backend.top_eigenpairs
-    return Spectrum(*solve(gram, count), mean, scatter)
+    return Spectrum(*backend.top_eigenpairs(gram, count), mean, scatter)
 
 
 def _finite(scatter: float) -> float:

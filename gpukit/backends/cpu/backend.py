@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukit import bitpacking
-from gpukit.backends.cpu import gram, graph, harmony, kernels, search, umap
+from gpukit.backends.cpu import eigen, gram, graph, harmony, kernels, search, umap
 from gpukit.backends.cpu.packing import checksum_words
 from gpukit.backends.protocol import Usage
 from gpukit.bitpacking import RUN, Runs
@@ -48,6 +48,7 @@ class CpuBackend:
     xp: Any = np
     nearest = staticmethod(search.nearest)
     nearest_portion = staticmethod(search.nearest_portion)
+    top_eigenpairs = staticmethod(eigen.top_eigenpairs)
     marked_neighbors = staticmethod(search.marked_neighbors)
     connectivities = staticmethod(graph.connectivities)
     harmony: HarmonyKernels = harmony
@@ -190,16 +191,6 @@ class CpuBackend:
 
     def list_search(self, points: Array, count: int, seed: int) -> ListSearch:
         return search.CpuListSearch(points, count, seed)
-
-    def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        from scipy.linalg import eigh
-        from threadpoolctl import threadpool_limits
-
-        wanted = len(matrix) - count, len(matrix) - 1
-        # Its thousands of short parallel sections gain little, and crawl when a core is shared.
-        with threadpool_limits(1, "blas"):
-            values, vectors = eigh(matrix.T, lower=False, subset_by_index=wanted, overwrite_a=True)
-        return values[::-1], vectors[:, ::-1]
 
     def trajectories(self) -> TrajectoryKernels:
         from gpukit.backends.cpu import trajectories
