@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import cupy as cp
+import numpy as np
 from cupy import cublas
 
 from gpukit.backends.cuda import bitpacking, graph, harmony, leiden, search, transfer, umap
@@ -69,9 +70,9 @@ class CudaBackend(CountKernels):
         if is_too_old("cupy", cp.__version__):
             raise ImportError(f"CuPy {cp.__version__} is too old")
         with cp.cuda.Device(self.device), self._stream, cp.cuda.using_allocator(None):
-            words, out = cp.ones(3, cp.uint32), cp.zeros(1, cp.uint64)
+            words, out = self.asarray(np.ones(3, np.uint32)), cp.zeros(1, cp.uint64)
             launch(kernel("checksum.cu", "checksum"), (1,), 32, words, 3, out)
-            ones = cp.ones((2, 3), cp.float32)
+            ones = self.asarray(np.ones((2, 3), np.float32))
             if (int(out[0]), float((ones @ ones.T)[0, 0])) != (6, 3):
                 raise DeviceError(f"{self.card.name} gave a wrong sum in its self-test")
         start_warm_up(self)
@@ -121,7 +122,9 @@ class CudaBackend(CountKernels):
 
     def top_eigenpairs(self, matrix: Array, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         values, vectors = cp.linalg.eigh(matrix, UPLO="L")
-        return self.to_host(values[::-1][:count]), self.to_host(vectors[:, ::-1][:, :count])
+        # Reversed on the host, where that needs no kernels.
+        rows = self.to_host(vectors.T[-count:])
+        return self.to_host(values[-count:])[::-1].copy(), rows[::-1].T.copy()
 
     def nearest(self, points: Array, count: int, rows: NDArray[Any] | None) -> tuple[Array, Array]:
         return search.nearest(self, points, count, rows)

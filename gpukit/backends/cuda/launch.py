@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -37,14 +38,17 @@ class Card:
 
 
 @cache
-def _module(file: str, **constants: int) -> Any:
-    return cp.RawModule(code=kernel_source(file, **constants), options=("--std=c++17",))
+def _module(file: str, **constants: int) -> tuple[Any, threading.Lock]:
+    code = kernel_source(file, **constants)
+    return cp.RawModule(code=code, options=("--std=c++17",)), threading.Lock()
 
 
 @cache
 def kernel(file: str, name: str, **constants: int) -> Any:
     """Return a kernel, compiled at first use; CuPy keeps the result on disk."""
-    return _module(file, **constants).get_function(name)
+    module, lock = _module(file, **constants)
+    with lock:  # The warm-up may be halfway through this file.
+        return module.get_function(name)
 
 
 def block_kernel(file: str, name: str, block: Block, **constants: int) -> Any:

@@ -1,4 +1,4 @@
-"""Compiling the kernels of the graph's steps while the steps before them run.
+"""Compiling the kernels of the standard steps side by side, and before each is needed.
 
 They need dozens of CuPy's own kernels. CuPy compiles each at its first use, in seconds for those
 that include CUB's headers, and NVRTC frees the GIL.
@@ -13,9 +13,12 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import cupy as cp
+import cupyx.cusolver  # noqa: F401  Loaded by a thread, it could deadlock with threadpoolctl.
 import numpy as np
 
 from gpukit import progress
+from gpukit.backends.cuda.launch import kernel
+from gpukit.backends.cuda.shapes import GENE_THREADS
 from gpukit.backends.protocol import Graph, UmapOptions
 
 if TYPE_CHECKING:
@@ -31,7 +34,7 @@ _NODES = 2048
 @cache
 def start_warm_up(backend: CudaBackend) -> None:
     """Run each step on a few points, in threads of their own. With a full cache that is brief."""
-    for work in (_cluster, _search, _embed):
+    for work in (_sum_by_gene, _decompose, _cluster, _search, _embed):
         threading.Thread(target=_apart, args=(backend, work), name="gpukit-warm-up").start()
 
 
@@ -58,6 +61,19 @@ def _ring() -> Graph:
 
 def _points(dims: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float32]]:
     return np.random.default_rng(0).random((_NODES, dims), np.float32)
+
+
+def _sum_by_gene(_: CudaBackend) -> object:
+    return kernel("by_gene.cu", "gene_totals", VALUE_BYTES=2, THREADS=GENE_THREADS)
+
+
+def _decompose(backend: CudaBackend) -> object:
+    kernel("by_cell.cu", "densify", VALUE_BYTES=2)
+    padded = cp.zeros((256, 256))
+    backend.add_gram(cp.asarray(_points(len(padded))), padded)
+    gram, sums = padded[:-1, :-1], padded[-1, :-1]
+    gram -= cp.outer(sums, sums / _NODES)
+    return gram.trace(), backend.top_eigenpairs(gram, 50)
 
 
 def _cluster(backend: CudaBackend) -> object:
