@@ -14,6 +14,7 @@ from gpukit.steps import checks
 from gpukit.steps.base import Outcome, Step
 from gpukit.steps.graphs import expected_edges, read_graph, symmetric_graph
 from gpukit.steps.trajectories.paga import read_paga, start_of_cells
+from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from gpukit.steps.base import StepContext
 
 _STARTS = "spectral", "random"
-_SAMPLE = 2048
+_SAMPLE, _ROWS_AT_ONCE = 2048, 2**17
 
 
 @dataclass(kw_only=True)
@@ -73,7 +74,7 @@ class Umap(Step):
         if work.backend == "cpu":
             host = 14 * edges + 32 * work.cells + 8 * kept + 2**22
             return Footprint(0, host, kept, reads_counts=False)
-        device = 8 * edges + 24 * work.cells + 7 * kept + 2**20
+        device = 8 * edges + edges // 8 + 24 * work.cells + 7 * kept + 2**20
         return Footprint(device, 8 * kept + 8 * work.cells + 2**21, kept, reads_counts=False)
 
     def after(self, work: Workload) -> Workload:
@@ -137,10 +138,17 @@ def along_principal_axes(stored: NDArray[Any], start: NDArray[np.float32]) -> ND
     if not 0 < lengths[0] < np.inf:
         return start
     axes = axes[: start.shape[1]].T * (len(sample) ** 0.5 / lengths[0])
-    along = stored @ axes.astype(np.promote_types(stored.dtype, np.float32)) - centre @ axes
-    # A little of the random start stays, for axes that have no spread. Outliers are drawn in.
-    start *= 1e-3
-    start[:, : axes.shape[1]] += np.clip(np.nan_to_num(along, copy=False), -10, 10, out=along)
+    along, shifts = stored @ axes.astype(np.promote_types(stored.dtype, np.float32)), centre @ axes
+
+    def move(first: int) -> None:
+        # A little of the random start stays, for axes that have no spread. Outliers are drawn in.
+        own, found = start[first : first + _ROWS_AT_ONCE], along[first : first + _ROWS_AT_ONCE]
+        own *= 1e-3
+        for column, shift in enumerate(shifts):
+            placed = np.clip(found[:, column] - shift, -10, 10)
+            own[:, column] += np.where(np.isnan(placed), 0, placed)
+
+    map_threads(move, range(0, len(start), _ROWS_AT_ONCE))
     return start
 
 

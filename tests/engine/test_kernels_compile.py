@@ -34,7 +34,7 @@ VARIANTS = {
     "search_tensor.cu": [{"OCTETS": it.octets, "KEPT": it.kept, "PORTABLE": 0} for it in SEARCHES],
     "shortlist_products.cu": [shapes.LEAST_KEYS],
     "trajectories.cu": [{}],
-    "umap.cu": [{"DIMS": 2}, {"DIMS": 3}],
+    "umap.cu": [{"DIMS": dims} for dims in (2, 3, 9, 100)],
 }
 
 

@@ -3,6 +3,7 @@ import pytest
 from builders import open_points, to_pca
 from numpy.testing import assert_array_equal
 from references import quiet_scanpy
+from scipy import sparse
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 from sklearn.manifold import trustworthiness
@@ -100,3 +101,35 @@ def test_real_data_is_as_trustworthy_as_with_umap_learn(backend, data_file, name
     """The figures are the best of umap-learn's over several seeds."""
     ds = gk.open(data_file(name)).run(max_genes=2500, max_pct_mt=5)
     assert trustworthiness(ds.obsm["X_pca"], ds.obsm["X_umap"], n_neighbors=15) > umap_learn - 0.01
+
+
+def with_uneven_graph():
+    """Rows of no edges, of a few, and of hundreds. Some weights are 1, and the others 0.3."""
+    rng = np.random.default_rng(0)
+    chances = np.r_[0, 0, 30, rng.random(697) ** 4, 30, 0]
+    upper = np.triu(rng.random((702, 702)) < 0.1 * np.outer(chances, chances), 1)
+    weights = upper * rng.choice([0.3, 1], upper.shape)
+    ds = open_points(rng.random((702, 2))).neighbors(use_rep="points")
+    ds.obsp["connectivities"] = sparse.csr_matrix((weights + weights.T).astype(np.float32))
+    return ds, weights + weights.T
+
+
+def test_the_first_epoch_pulls_along_each_of_the_strongest_edges(backend):
+    ds, weights = with_uneven_graph()
+    options = {"init_pos": "points", "maxiter": 1, "gamma": 1e-12, "a": 1, "b": 1}
+    before, after = (ds.umap(alpha=it, **options).obsm["X_umap"] for it in (1e-12, 1e-3))
+    offsets = before[None] - before[:, None].astype(float)
+    pulls = 4e-3 * (weights == 1) / (1 + (offsets**2).sum(axis=2))
+    expected = (pulls[..., None] * offsets).sum(axis=1)
+    # The forces change a little as the cell moves.
+    allowed = 1e-5 + 0.02 * (pulls[..., None] * np.abs(offsets)).sum(axis=1)
+    assert (np.abs(after - before - expected) <= allowed).all()
+
+
+@pytest.mark.parametrize("dims", [2, 3, 12])
+def test_both_backends_start_alike(cuda, dims):
+    ds, _ = with_uneven_graph()
+    found = ds.umap(n_components=dims, maxiter=1, alpha=1e-12).obsm["X_umap"]
+    with gk.settings.override(backend="cpu"):
+        expected = ds.umap(n_components=dims, maxiter=1, alpha=1e-12).obsm["X_umap"]
+    np.testing.assert_allclose(found, expected, atol=0.01)
