@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 #: Coordinates that are converted at a time.
 STRIDE = 2**22
+# From 2^31 values on, CuPy reduces them with a single thread block.
+_MOST_REDUCED = 2**30
 _WIDEST_RANGE, _SMALLEST_RANGE = 2.0**45, 2.0**-115
 
 
@@ -45,7 +47,7 @@ def prepare_points(backend: Backend, given: NDArray[Any], metric: str, label: st
         )
     else:
         coordinates = _converted(backend, given, metric)
-    largest = max(-float(coordinates.min()), float(coordinates.max()))
+    largest = float(np.abs(extremes(coordinates.ravel())).max())
     if not math.isfinite(largest):
         rows = np.flatnonzero(~np.isfinite(given).all(axis=1))
         if not len(rows):
@@ -61,6 +63,13 @@ def prepare_points(backend: Backend, given: NDArray[Any], metric: str, label: st
     exponent = min(max(math.frexp(largest)[1], -120), 127)
     coordinates *= np.float32(2.0**-exponent)
     return Points(coordinates, metric, 2.0**exponent)
+
+
+def extremes(values: Array) -> tuple[float, float]:
+    """Return the least and the largest of a vector on any backend; NaN if it has one, or none."""
+    parts = [values[at : at + _MOST_REDUCED] for at in range(0, len(values), _MOST_REDUCED)]
+    found = [float(it) for part in parts for it in (part.min(), part.max())] or [np.nan]
+    return float(np.min(found)), float(np.max(found))
 
 
 def _require_range(sample: NDArray[Any], largest: float, given: NDArray[Any], label: str) -> None:

@@ -8,11 +8,12 @@ import numpy as np
 
 from gpukit.backends.protocol import Graph
 from gpukit.errors import InputError
+from gpukit.search.points import extremes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gpukit.backends.protocol import Array, Backend
+    from gpukit.backends.protocol import Backend
     from gpukit.engine.task import Workload
     from gpukit.steps.base import StepContext
 
@@ -83,10 +84,10 @@ def checked_graph(backend: Backend, matrix: Any, name: str) -> Graph:
     """Check `obsp[name]` and bring it to a backend, where it is not to be written to."""
     graph = _to_backend(backend, matrix)
     # Compared on the host: on a GPU, `any` and each kind of comparison would first be compiled.
-    low, high = _extremes(graph.weights)
+    low, high = extremes(graph.weights)
     if not (low >= 0 and 0 < high < np.inf):
         raise InputError(f"obsp[{name!r}] must have edges, with finite weights and none negative.")
-    offsets, (low, high) = matrix.indptr, _extremes(graph.indices)
+    offsets, (low, high) = matrix.indptr, extremes(graph.indices)
     ends, in_range = [offsets[0], offsets[-1]], 0 <= low <= high < graph.size
     if ends != [0, len(graph.indices)] or (offsets[1:] < offsets[:-1]).any() or not in_range:
         raise InputError(f"obsp[{name!r}] is damaged: its indices point outside it.")
@@ -101,10 +102,6 @@ def symmetric_graph(backend: Backend, matrix: Any, name: str) -> Graph:
         matrix = matrix.astype(np.float32)
         graph = _to_backend(backend, (matrix + matrix.T) / 2)
     return graph
-
-
-def _extremes(values: Array) -> tuple[float, float]:
-    return (float(values.min()), float(values.max())) if len(values) else (np.nan, np.nan)
 
 
 def _name_in_obsp(context: StepContext, neighbors_key: str | None, kind: str) -> str:
