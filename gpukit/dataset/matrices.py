@@ -150,8 +150,10 @@ class _WriteOpened(_WriteMatrix):
         counts, output = context.local_counts, self.output
         cells, genes, values = context.cells, context.genes, context.values
         lengths = cell_totals(counts, genes).detected
-        piece = self.chunking.length
-        read = partial(extraction.count_pieces, counts, genes=genes, most_entries=piece)
+        piece, at_once, _ = self.chunking
+        read = partial(
+            extraction.count_pieces, counts, genes=genes, most_entries=piece, at_once=at_once
+        )
         pieces = in_order(read, cells, lengths, piece, self.batch)
         if self.packed:
             rows = (part for _, part in pieces), cells.take(lengths), len(genes)
@@ -170,7 +172,7 @@ class _WriteOpened(_WriteMatrix):
                     parts, map_threads(lambda it: values_of(*it, values), pieces, "write")
                 )
 
-        while some := list(islice(pieces, self.chunking.at_once)):
+        while some := list(islice(pieces, at_once)):
             output.start(append, some)
         output.do(writer.finish)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,18 +41,28 @@ def cut_rows(rows: NDArray[Any], lengths: NDArray[Any], most_entries: int) -> li
 
 
 def count_pieces(
-    counts: Counts, cells: Selection, genes: Selection, most_entries: int = _STRIDE
+    counts: Counts,
+    cells: Selection,
+    genes: Selection,
+    most_entries: int = _STRIDE,
+    at_once: int = 1,
 ) -> Iterator[tuple[Any, Any]]:
     """Yield a submatrix of the counts a piece at a time, in the source's order of cells.
 
     Each is its rows in the source, and canonical CSR: float32, or float64 where that loses digits.
+    Threads make `at_once` of them side by side.
     """
+
+    def piece(block: Block, rows: NDArray[Any]) -> tuple[Any, Any]:
+        return rows, _extract(block, rows, lengths[rows], of_gene, len(genes))
+
     backend, of_gene = counts.backend, genes.ranks()
     lengths = cell_totals(counts, genes).detected
     for block, on_backend in selected_rows(counts, cells):
         on_host = replace(block, buffer=backend.to_host(block.buffer))
-        for rows in cut_rows(backend.to_host(on_backend), lengths, most_entries):
-            yield rows, _extract(on_host, rows, lengths[rows], of_gene, len(genes))
+        runs = cut_rows(backend.to_host(on_backend), lengths, most_entries)
+        for first in range(0, len(runs), at_once):
+            yield from map_threads(partial(piece, on_host), runs[first : first + at_once])
         del on_host
 
 
