@@ -84,8 +84,7 @@ def _place(store: Store, cluster: AttachedCluster, workers: Sequence[Worker]) ->
     """Cut the rows for these workers, and free what steps without them left in this process."""
     matrix = store.source.matrix
     if store.host.blocks or store.device.blocks:
-        store.host.clear()
-        store.device.clear()
+        store.drop_blocks()
     if store.placement is None or store.placement.cluster is not cluster:
         store.placement = Placement(cluster, matrix.shape[0], in_memory=matrix.in_memory)
     placement = store.placement

@@ -179,8 +179,7 @@ class Store:
     def arrange(self, chunk_size: int, backend: str, memory: DeviceMemory | None) -> None:
         """Get ready for a step, letting go of blocks that it could not use."""
         if chunk_size != self.chunk_size:
-            self.host.clear()
-            self.device.clear()
+            self.drop_blocks()
             self.chunk_size, self._spans = chunk_size, None
             self.receipts, self.remembered = {}, {}
         self._planned_for = self._plan_key(backend)
@@ -249,12 +248,16 @@ class Store:
             "If it was changed on purpose, open it again; otherwise check its storage."
         )
 
+    def drop_blocks(self) -> None:
+        """Let go of those in this process."""
+        self.host.clear()
+        self.device.clear()
+
     def release(self) -> None:
         """Let every block go. They are read again when needed."""
         if self.placement:
             self.placement.release()
-        self.host.clear()
-        self.device.clear()
+        self.drop_blocks()
         if self.device.memory is not None:
             self.device.memory.unpin()
 

@@ -135,8 +135,7 @@ def attach(client: Any) -> None:
     with engine_lock:
         # Workers on this machine take their budgets from what is free when they are tested.
         for store in list(stores):
-            store.host.clear()
-            store.device.clear()
+            store.drop_blocks()
     client._gpukit.test_again()
 
 
