@@ -22,9 +22,11 @@ from cluster_peer import measure_peer, say
 from measuring import median_seconds, step_times
 from natsort import natsorted
 from packed import Inputs, to_pca
+from threadpoolctl import threadpool_limits
 
 import gpukit as gk
 from gpukit.engine.cluster.attach import attached
+from gpukit.threads import map_threads, thread_count
 
 # Each of eight CPU workers must fill a tile in the warm-up, or PCA's kernels are not compiled.
 CELLS, WARM_UP_CELLS = 1_000_000, 40_000
@@ -113,6 +115,20 @@ def siblings(core):
     return listed.read_text().strip() if listed.exists() else f"{core} (topology unknown)"
 
 
+def multiply_for(seconds):
+    """On a worker: count the small matrix products that its threads finish. They share nothing."""
+
+    def count(_):
+        matrix, end, done = np.ones((256, 256), np.float32), time.monotonic() + seconds, 0
+        while time.monotonic() < end:
+            np.matmul(np.broadcast_to(matrix, (8, 256, 256)), matrix)
+            done += 1
+        return done
+
+    with threadpool_limits(1):
+        return sum(map_threads(count, range(thread_count())))
+
+
 def cores(inputs, arguments):
     count, each = arguments.workers, arguments.cores
     free = natsorted(sorted(os.sched_getaffinity(0)), siblings)
@@ -132,7 +148,12 @@ def cores(inputs, arguments):
         with client.cluster, client:
             for number, address in enumerate(client.nthreads()):
                 client.run(bind, free[number * each : (number + 1) * each], workers=[address])
-            together = measure()
+            together, workers = measure(), list(client.nthreads())
+            both = (client.run(multiply_for, 1.5, workers=it) for it in (workers, workers[:1]))
+            products = [sum(it.values()) for it in both]
+            say(
+                f"the machine gives {count} workers {np.divide(*products):.2f} times one's products"
+            )
             client.cluster.scale(1)
             while len(client.nthreads()) > 1:
                 time.sleep(0.05)
