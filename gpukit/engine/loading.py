@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukit.backends.cpu.file_packing import pack_from_file
 from gpukit.backends.cpu.packing import BadEntryError, checksum_words, pack_rows
-from gpukit.blocks import PIECE_BYTES, Block, Receipt, ValueRange, split_rows
+from gpukit.blocks import PIECE_BYTES, Block, Layout, Receipt, ValueRange, split_rows
 from gpukit.errors import VerificationError
 from gpukit.threads import pool
 
@@ -22,10 +24,12 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpukit.backends.protocol import DeviceMemory
-    from gpukit.blocks import Layout, Span
+    from gpukit.blocks import Span
     from gpukit.io.source import Matrix
 
 _Part = tuple[int, ValueRange]
+# A small file is read before one more kernel is compiled.
+_LEAST_FROM_FILE = 2**24
 
 
 class Load:
@@ -88,6 +92,8 @@ class Load:
     def _read_piece(self, matrix: Matrix, piece: Span) -> list[_Part]:
         offsets, span, width = matrix.offsets(), self.span, self.layout.dtype.itemsize
         parts = [self._write_header(offsets)] if piece.start == span.start else []
+        if part := self._pack_from_file(matrix, piece):
+            return [*parts, part]
         started = time.thread_time()
         genes, values = matrix.read(piece.start, piece.stop)
         self.read_seconds.append(time.thread_time() - started)
@@ -99,9 +105,7 @@ class Load:
         for rows in split_rows(offsets, piece.start, piece.stop, PIECE_BYTES // width):
             first = int(offsets[rows.start] - offsets[piece.start])
             stored = slice(first, first + rows.entries)
-            at = span.header_bytes + int(offsets[rows.start] - offsets[span.start]) * width
-            target = self._target(at, rows.entries * width)
-            local = offsets[rows.start : rows.stop + 1] - offsets[rows.start]
+            at, target, local = self._place(offsets, rows)
             entries = genes[stored], values[stored]
             try:
                 parts.append(
@@ -112,6 +116,28 @@ class Load:
                 raise
             self._send(at, target)
         return parts
+
+    def _pack_from_file(self, matrix: Matrix, piece: Span) -> _Part | None:
+        """Try the short way. The usual one finds, and words, whatever is wrong."""
+        if self.layout is not Layout.PACKED or matrix.offsets()[-1] < _LEAST_FROM_FILE:
+            return None
+        with suppress(OSError):
+            if stored := matrix.stretches(piece.start, piece.stop):
+                at, target, local = self._place(matrix.offsets(), piece)
+                if part := pack_from_file(*stored, local, matrix.shape[1], target, at // 4):
+                    self._send(at, target)
+                    return part
+        return None
+
+    def _place(self, offsets: NDArray[Any], rows: Span) -> tuple[int, NDArray[Any], NDArray[Any]]:
+        """Return where some rows stand in the block, room for them, and their offsets from 0."""
+        first, width = offsets[rows.start], self.layout.dtype.itemsize
+        at = self.span.header_bytes + int(first - offsets[self.span.start]) * width
+        return (
+            at,
+            self._target(at, rows.entries * width),
+            offsets[rows.start : rows.stop + 1] - first,
+        )
 
     def _write_header(self, offsets: NDArray[np.int64]) -> _Part:
         target = self._target(0, self.span.header_bytes)

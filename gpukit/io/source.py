@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
+    from gpukit.io.arrays.base import Stretches
     from gpukit.io.bpcells.arrays import StoredEntries
 
     #: Can be pickled, and opens a matrix in another process that has so many bytes of host memory.
@@ -64,6 +65,10 @@ class Matrix(ABC):
     def stored(self, start: int, stop: int) -> list[StoredEntries]:
         """Return where these rows' entries lie, in their order, if it has `stored_entry_bytes`."""
         return []
+
+    def stretches(self, start: int, stop: int) -> tuple[Stretches, Stretches] | None:
+        """Return where the two arrays that `read` would give lie, if files hold their bytes."""
+        return None
 
     def estimate_entries(self) -> int:
         """Return the number of entries without a pass over the data, erring upward."""

@@ -52,7 +52,7 @@ def pack_rows(
     values = _read_only(values, np.float32 if np.can_cast(values.dtype, np.float32) else None)
     words = out.view(np.uint32)
     if layout is Layout.PACKED:
-        clean, largest, checksum = _pack_clean(offsets, genes, values, n_vars, words, first_word)
+        clean, largest, checksum = pack_clean(offsets, genes, values, n_vars, words, first_word)
         if clean:
             return int(checksum), ValueRange(0.0, float(largest))
     if layout is Layout.SINGLE and values.dtype == np.float32:
@@ -117,7 +117,7 @@ def _pair_clean(offsets: Any, genes: Any, values: Any, n_vars: Any, pairs: Any) 
 
 
 @kernel
-def _pack_clean(
+def pack_clean(
     offsets: Any, genes: Any, values: Any, n_vars: Any, words: Any, first_word: Any
 ) -> Any:
     """Pack sorted rows of small whole numbers, in loops without branches, which vectorise."""

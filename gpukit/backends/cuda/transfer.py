@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Below this, the driver's own staging is as fast.
 _LEAST_THREADED_BYTES = 2**22
-_THREADED_PART_BYTES = 2**21
+_LEAST_PART_BYTES = 2**21
 
 
 #: Each thread's pinned buffer. Clearing this frees those that are not in use.
@@ -51,7 +51,8 @@ class _Lane(threading.local):
         if device not in self.streams:
             self.streams[device] = cp.cuda.Stream(non_blocking=True)
         stream = self.streams[device]
-        runtime.streamWaitEvent(stream.ptr, after.ptr)
+        if not after.done:  # Asking keeps the GIL, for which many threads would queue.
+            runtime.streamWaitEvent(stream.ptr, after.ptr)
         runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream.ptr)
         runtime.streamSynchronize(stream.ptr)
 
@@ -88,7 +89,8 @@ class Writer:
 
 
 def _parts(nbytes: int) -> list[slice]:
-    return [slice(at, at + _THREADED_PART_BYTES) for at in range(0, nbytes, _THREADED_PART_BYTES)]
+    step = min(max(nbytes // 2**18 * 2**12, _LEAST_PART_BYTES), PIECE_BYTES)
+    return [slice(at, at + step) for at in range(0, nbytes, step)]
 
 
 def upload(array: NDArray[Any]) -> cp.ndarray:

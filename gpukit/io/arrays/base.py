@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+
+class Stretches(NamedTuple):
+    """Where a range of an array lies in one file, uncompressed."""
+
+    path: str
+    dtype: np.dtype[Any]
+    #: Of each stretch: its first element and its end, counted within the range, and its address.
+    places: list[tuple[int, int, int]]
 
 
 class Array(ABC):
@@ -27,6 +36,10 @@ class Array(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """Return a range, which stays valid until this thread reads this array again."""
+
+    def stretches(self, start: int, stop: int) -> Stretches | None:
+        """Return where a range lies, if a file holds its very bytes."""
+        return None
 
     def release_buffers(self) -> None:  # noqa: B027
         """Free what threads keep from one read to the next."""

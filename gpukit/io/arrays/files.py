@@ -29,15 +29,20 @@ class FileReader:
 
     def fill(self, out: Bytes, path: str, address: int) -> None:
         """Fill `out` with the bytes of a file from `address` on."""
+        if self.read(out, path, address) < len(out):
+            raise OSError(f"{path} is truncated: it ends before byte {address + len(out):,}")
+
+    def read(self, out: Bytes, path: str, address: int) -> int:
+        """Do the same as far as the file goes, and return how many bytes came."""
         if path != self._path:
             self._close()
             self._descriptor, self._path = os.open(path, os.O_RDONLY), path
         done = 0
-        while done < len(out):
-            count = os.preadv(self._descriptor, [out.data[done:]], address + done)
-            if count == 0:
-                raise OSError(f"{path} is truncated: it ends before byte {address + len(out):,}")
+        while done < len(out) and (
+            count := os.preadv(self._descriptor, [out.data[done:]], address + done)
+        ):
             done += count
+        return done
 
     def _close(self) -> None:
         if self._path is not None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from gpukit.io.arrays.base import Array, native
+from gpukit.io.arrays.base import Array, Stretches, native
 from gpukit.io.arrays.buffers import Buffer
 from gpukit.io.arrays.chunks import Chunks, runs
 from gpukit.io.arrays.files import FileReader
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from numpy.typing import NDArray
 
 
@@ -31,20 +33,18 @@ class PlainArray(Array):
 
     def read_into(self, start: int, out: NDArray[Any]) -> None:
         """Read just the bytes that fill `out`, even from the middle of a chunk."""
-        step, itemsize = self._chunks.elements, self.dtype.itemsize
-        base, stop = start // step, start + len(out)
         with FileReader() as reader:
-            for first, end, extent in runs(self._chunks.locate(base, -(-stop // step))):
-                run_start, run_stop = (base + first) * step, (base + end) * step
-                low, high = max(start, run_start), min(stop, run_stop)
-                part = out[low - start : high - start]
-                if extent is None:
-                    part[:] = self._chunks.fill
-                    continue
-                path, address, size = extent
-                if size != (run_stop - run_start) * itemsize:
-                    raise OSError(f"a chunk in {path} is truncated, or has the wrong size")
-                reader.fill(part.view("u1"), path, address + (low - run_start) * itemsize)
+            for low, high, path, address in self._parts(start, start + len(out)):
+                if path:
+                    reader.fill(out[low:high].view("u1"), path, address)
+                else:
+                    out[low:high] = self._chunks.fill
+
+    def stretches(self, start: int, stop: int) -> Stretches | None:
+        parts = list(self._parts(start, stop))
+        if len({it[2] for it in parts}) != 1 or not (path := parts[0][2]):
+            return None
+        return Stretches(path, self.dtype, [(low, high, at) for low, high, _, at in parts])
 
     def place_of(self, start: int, stop: int) -> tuple[str, int] | None:
         """Return the file and address of these elements, if one sound chunk holds them all."""
@@ -58,3 +58,18 @@ class PlainArray(Array):
 
     def release_buffers(self) -> None:
         self._buffer = Buffer()
+
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[int, int, str, int]]:
+        """Yield the parts of a range, counted within it, with their files and addresses.
+
+        One that was never written has no file.
+        """
+        step, itemsize = self._chunks.elements, self.dtype.itemsize
+        base = start // step
+        for first, end, extent in runs(self._chunks.locate(base, -(-stop // step))):
+            run_start, run_stop = (base + first) * step, (base + end) * step
+            low, high = max(start, run_start), min(stop, run_stop)
+            path, address, size = extent or ("", 0, 0)
+            if path and size != (run_stop - run_start) * itemsize:
+                raise OSError(f"a chunk in {path} is truncated, or has the wrong size")
+            yield low - start, high - start, path, address + (low - run_start) * itemsize

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukit.bitpacking import PAGE_WORDS, page_checksums
 from gpukit.errors import InputError
+from gpukit.io.arrays.files import FileReader, can_read_directly
 from gpukit.threads import map_threads
 
 if TYPE_CHECKING:
@@ -109,10 +110,8 @@ def read_pages(
     path: Path, start: int, out: NDArray[np.uint8], sums: NDArray[np.uint64] | None
 ) -> NDArray[np.uint8]:
     """Fill `out` from a file. With the file's `sums`, it must be whole pages, and is checked."""
-    with path.open("rb") as file:
-        file.seek(start)
-        if file.readinto(out.data) != len(out):
-            raise damaged(path, f"it ends before byte {start + len(out):,}")
+    if _read_at(path, start, out) != len(out):
+        raise damaged(path, f"it ends before byte {start + len(out):,}")
     if sums is not None:
         found = sums_of(out)
         if not np.array_equal(found, sums[start // PAGE_BYTES :][: len(found)]):
@@ -124,6 +123,16 @@ def damaged(path: Path, fault: str, also: str = "") -> InputError:
     """Return the error that names a file."""
     found_damaged.append(path)
     return InputError(f"{path} is damaged{also}: {fault}. Copy or write the folder again.")
+
+
+def _read_at(path: Path, start: int, out: NDArray[np.uint8]) -> int:
+    """Return the bytes that came. Threads queue for the GIL after each system call, so make few."""
+    if not can_read_directly():
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.readinto(out.data)
+    with FileReader() as reader:
+        return reader.read(out, str(path), start)
 
 
 def _parts(path: Path, size: int) -> list[tuple[Path, int, int]]:

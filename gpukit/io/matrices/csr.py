@@ -16,7 +16,7 @@ from gpukit.io.watch import Watch, spread
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gpukit.io.arrays.base import Array
+    from gpukit.io.arrays.base import Array, Stretches
 
 # The chunks at a read's two ends may be decoded twice, so it should span several.
 _CHUNKS_A_READ = 4
@@ -80,6 +80,11 @@ class CsrMatrix(SparseMatrix):
         self.read_bytes_per_entry = sum(
             array.bytes_per_element + array.bytes_per_read / usual for array in (indices, data)
         )
+
+    def stretches(self, start: int, stop: int) -> tuple[Stretches, Stretches] | None:
+        low, high = (int(self.offsets()[at]) for at in (start, stop))
+        genes, values = (it.stretches(low, high) for it in (self._indices, self._data))
+        return (genes, values) if genes and values else None
 
     def _find_offsets(self) -> NDArray[np.int64]:
         arrays = self._indptr, self._indices, self._data

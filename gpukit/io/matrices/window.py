@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from gpukit.io.arrays.base import Stretches
     from gpukit.io.bpcells.arrays import StoredEntries
     from gpukit.io.source import Opener
 
@@ -72,6 +73,9 @@ class RowWindow(DerivedMatrix):
 
     def stored(self, start: int, stop: int) -> list[StoredEntries]:
         return self._whole.stored(self._start + start, self._start + stop)
+
+    def stretches(self, start: int, stop: int) -> tuple[Stretches, Stretches] | None:
+        return self._whole.stretches(self._start + start, self._start + stop)
 
 
 class TileWindow(StoredTiles):
