@@ -63,7 +63,6 @@ def _attach(client: object) -> None:
 # Every layer reads the settings, so they cannot import the cluster code themselves.
 settings._test_client = _attach
 caches.redirect_caches()
-caches.reuse_headers()
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -1,4 +1,4 @@
-"""The environment in which Numba and CuPy compile kernels, and keep them."""
+"""Where compiled kernels are kept when the usual folders are read-only, as under Apptainer."""
 
 import os
 import stat
@@ -8,16 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def reuse_headers() -> None:
-    """Have CuPy parse its headers once, and not for each of the dozens of kernels of a first run.
-
-    CuPy reads the variable when it is imported, and ignores it before CUDA 12.8.
-    """
-    os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
-
-
 def redirect_caches() -> None:
-    """Point Numba and CuPy at a temporary folder, if their own are read-only, as under Apptainer.
+    """Point Numba and CuPy at a temporary folder, if they would fail to write their own.
 
     The variables also reach other libraries' kernels, Dask's workers and a report's process.
     """

@@ -1,7 +1,11 @@
-"""The parts of UMAP that both backends have in common: the start, and the course of the epochs."""
+"""The parts of UMAP that both backends have in common: the start, and the course of the epochs.
+
+Single numbers are worked out on the host, since CuPy compiles a kernel for each operation.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,8 +36,9 @@ _REACH = 3
 def first_layout(xp: Any, start: Array, options: UmapOptions, diffuse: Diffuse) -> Array:
     """Return a new array. With `options.spectral`, `start` is a first guess at the spectrum."""
     now = _smoothest_modes(xp, start, diffuse) if options.spectral else start
-    low, high = (xp.stack([extreme(column) for column in now.T]) for extreme in (xp.min, xp.max))
-    return (now - low) * (_SIDE / xp.maximum(high - low, 1e-30))
+    extremes = [[float(it.min()), float(it.max())] for it in xp.ascontiguousarray(now.T)]
+    low, high = np.array(extremes, np.float32).T.copy()
+    return (now - xp.asarray(low)) * xp.asarray(_SIDE / np.maximum(high - low, 1e-30))
 
 
 def run_epochs(
@@ -76,8 +81,8 @@ def _whitened(xp: Any, modes: Array) -> Array:
     rows = xp.ascontiguousarray(modes.T, xp.float64)
     for number in range(len(rows)):
         row = rows[number]
-        row -= row.mean()
+        row -= float(row.sum()) / len(row)
         if number:
             row -= (rows[:number] @ row / len(row)) @ rows[:number]
-        row /= xp.maximum(xp.sqrt(row @ row / len(row)), 1e-30)
+        row /= max(math.sqrt(float(row @ row) / len(row)), 1e-30)
     return xp.ascontiguousarray(rows.T, xp.float32)

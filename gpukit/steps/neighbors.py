@@ -98,8 +98,7 @@ class Neighbors(Step):
         distances, connectivities = counts.one(_graphs, found.ids, found.distances, self.method)
         recall, worst = found.recalls(counts)
         quality = {"algorithm": algorithm, "recall": recall, "worst_recall": worst}
-        # CuPy takes seconds to compile a sum of booleans.
-        if 2 * (copies := int((found.distances[:, -1] == 0).astype(np.int64).sum())) > cells:
+        if 2 * (copies := int((distances.data.reshape(cells, -1)[:, -1] == 0).sum())) > cells:
             warn(
                 f"{copies:,} of {cells:,} cells are identical to all their neighbors, so clusters "
                 "and embeddings of them mean nothing. Look for empty or repeated cells, or for "
