@@ -6,6 +6,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from gpukit import GpukitWarning
 from gpukit.search.cost import choose_algorithm
+from gpukit.search.points import extremes
 
 SIZE = 12_000
 
@@ -134,3 +135,12 @@ def test_mostly_identical_cells_are_named(backend, algorithm):
     points[:600] = points[0]
     with pytest.warns(GpukitWarning, match="600 of 1,000 cells are identical"):
         open_points(points).neighbors(use_rep="points", algorithm=algorithm, check=False)
+
+
+@pytest.mark.parametrize("place", range(7))
+def test_extremes_are_found_in_every_part(monkeypatch, place):
+    monkeypatch.setattr("gpukit.search.points._MOST_REDUCED", 3)
+    values = np.roll([-2, 0, 0, 5, 1, 1, 1.0], place)
+    assert extremes(values) == (-2, 5)
+    values[place] = np.nan
+    assert np.isnan(extremes(values)).all()

@@ -362,3 +362,9 @@ def test_features_named_by_sequence_are_not_taken_for_cells(small, path):
     ds.adata.var_names = [f"GACCTGATTACAGGCATCAA-{number}" for number in range(ds.n_vars)]
     ds.write(path)
     assert_same(gk.open(path / "counts").to_anndata().X, small.X)
+
+
+def test_a_system_without_positioned_reads_opens_the_folder(cpu, small, tmp_path, monkeypatch):
+    gk.open(small).write(path := tmp_path / "a.gpukit")
+    monkeypatch.delattr(os, "preadv", raising=False)
+    assert (gk.open(path).to_anndata().X != small.X).nnz == 0
